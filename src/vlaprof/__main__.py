@@ -1,0 +1,3 @@
+from vlaprof.profiler.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Clients, and the loops that send requests through them."""

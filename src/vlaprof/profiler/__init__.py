@@ -1,0 +1,1 @@
+"""Measuring, records and the command line."""

@@ -1,0 +1,1 @@
+"""Runs a policy and collects raw readings."""

@@ -1,0 +1,1 @@
+"""Reading the memory that a server holds."""

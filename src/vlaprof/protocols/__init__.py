@@ -1,0 +1,1 @@
+"""What the parts agree on: the protocol, fixed inputs and the wire format."""

@@ -1,0 +1,86 @@
+"""What the profiler and its own server tell each other, apart from inference."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from vlaprof.protocols.model import Model
+from vlaprof.protocols.protocol import Cameras, Count, Precision, Protocol, StateDim
+
+STATUS_PATH = "/vlaprof/status"
+RUNTIME_PATH = "/vlaprof/runtime"
+RELEASE_CACHE_PATH = "/vlaprof/release-cache"
+RESET_PEAKS_PATH = "/vlaprof/reset-peaks"
+
+PolicyKind = Literal["demo", "file", "lerobot"]
+
+
+class PolicySource(Model):
+    kind: PolicyKind
+    path: str | None = None
+    function: str = "load"
+    checkpoints: tuple[str, ...] = ()
+    """Local paths, the main artifact first."""
+    options: dict[str, str] = {}
+
+
+class ServerSpec(Model):
+    """Sent on the server's standard input, where other users cannot read the options."""
+
+    source: PolicySource
+    device: Literal["cpu", "cuda:0"]
+    protocol: Protocol
+    default_inputs: Protocol
+    listen_fd: int
+    measured: bool
+    """Whether the routes that release the cache and reset the peaks are served."""
+
+
+class Description(Model):
+    """What a policy says is really in force."""
+
+    precision: Precision | None = None
+    integration_steps: Count | None = None
+    prediction_horizon: Count | None = None
+    execution_horizon: Count | None = None
+    cameras: Cameras | None = None
+    state_dim: StateDim | None = None
+    weights: tuple[str, ...] = ()
+    action_queue: bool = False
+    warnings: tuple[str, ...] = ()
+    details: dict[str, JsonValue] = {}
+
+
+class Status(Model):
+    state: Literal["loading", "ready", "failed", "refused"]
+    """`refused` is for bad input, such as an unknown option."""
+    error: str | None = None
+    description: Description = Description()
+    can_reset: bool = False
+    load_s: float | None = None
+
+
+class AllocatorStats(Model):
+    """Of torch's CUDA allocator."""
+
+    reserved_bytes: int
+    reserved_peak_bytes: int
+    allocated_peak_bytes: int
+
+
+class Runtime(Model):
+    """The state of the server's process. Reading it never starts CUDA."""
+
+    versions: dict[str, str] = {}
+    settings: dict[str, str | int | bool] = {}
+    environment: dict[str, str] = {}
+    gpu_runtimes: tuple[str, ...] = ()
+    """Imported libraries that can allocate on a GPU."""
+    gpu_problem: str | None = None
+    """Why the imported runtime cannot use the GPU."""
+    gpu_name: str | None = None
+    gpu_uuid: str | None = None
+    allocator: AllocatorStats | None = None
+    """Present once torch has started CUDA."""
+    jax_peak_bytes: int | None = None
+    """Present once JAX has started on a GPU."""

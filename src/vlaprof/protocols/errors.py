@@ -1,0 +1,31 @@
+"""Errors meant for the user. Each message names the cause and the next step."""
+
+
+class VlaprofError(Exception):
+    exit_code: int
+
+
+class CheckError(VlaprofError):
+    """A check or a verification failed."""
+
+    exit_code = 1
+
+
+class InputError(VlaprofError):
+    """Bad usage or input. No record is written."""
+
+    exit_code = 2
+
+
+class PolicyError(VlaprofError):
+    """The policy or its server failed."""
+
+    exit_code = 3
+
+
+class NoReplyError(PolicyError):
+    """The server did not answer in time."""
+
+
+class ConnectionLostError(PolicyError):
+    """The server refused or dropped the connection."""

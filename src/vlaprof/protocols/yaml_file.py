@@ -1,0 +1,50 @@
+"""Reads the YAML files that users write."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vlaprof.protocols.errors import InputError
+
+MAX_FILE_BYTES = 2**20
+_NULLS = ("", "~", "null", "none")
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves scalars as text for the models to convert: YAML itself reads `010` as 8 and `no` as false."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value.lower() in _NULLS else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return {key: value for key, value in mapping.items() if value is not None}
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """The file's keys and values, without those left empty."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB. Is it the right file?")
+        document = yaml.load(content, _Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = "YAML allows no tab here; use spaces" if "'\\t'" in str(error.problem) else error.problem
+        raise InputError(f"{path}{line}: {problem}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply. Is it the right file?") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold lines of the form 'key: value'.")
+    return document

@@ -1,0 +1,106 @@
+"""Loads the policy and calls it. Everything here but `status` belongs to the worker thread."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from vlaprof.protocols.control import Description, ServerSpec, Status
+from vlaprof.protocols.errors import InputError, PolicyError
+from vlaprof.protocols.model import explain
+from vlaprof.protocols.observation import Observation
+from vlaprof.servers import runtime
+from vlaprof.servers.actions import to_actions, wait_for_jax
+from vlaprof.servers.faults import explain_fault
+from vlaprof.servers.policies.loading import load_policy
+from vlaprof.servers.stages import StageTimer
+
+
+class PolicyRunner:
+    def __init__(self, spec: ServerSpec) -> None:
+        self.status = Status(state="loading")
+        self._spec = spec
+        self._policy: Any = None
+        self._timer = StageTimer()
+
+    def load(self) -> None:
+        started_s = time.perf_counter()
+        try:
+            with self._guarded("loading"):
+                self._policy = load_policy(self._spec)
+                load_s = time.perf_counter() - started_s
+                description = _describe(self._policy)
+        except PolicyError as error:
+            refused = isinstance(error.__cause__, InputError)
+            self.status = Status(state="refused" if refused else "failed", error=str(error))
+        else:
+            can_reset = callable(getattr(self._policy, "reset", None))
+            self.status = Status(state="ready", description=description, can_reset=can_reset, load_s=load_s)
+
+    def infer(self, observation: Observation, queued_s: float) -> tuple[np.ndarray, dict[str, float]]:
+        policy, timer = self._policy, self._timer
+        with self._guarded("answering a request"):
+            runtime.turn_gradients_off()
+            timer.start()
+            batch = policy.preprocess(observation) if hasattr(policy, "preprocess") else observation
+            timer.mark()
+            output = policy.infer(batch)
+            if hasattr(policy, "postprocess"):
+                timer.mark()
+                output = policy.postprocess(output)
+            else:
+                # JAX has no events, so without this wait its model would be timed as postprocessing.
+                wait_for_jax(output)
+                timer.mark()
+            actions = to_actions(output)
+            timer.mark()
+            return actions, timer.finish(queued_s)
+
+    def reset(self) -> None:
+        if self.status.can_reset:
+            with self._guarded("resetting"):
+                self._policy.reset()
+                # Work that a reset leaves on the GPU must not spill into the next request's time.
+                if cuda := runtime.started_torch_cuda():
+                    cuda.synchronize()
+
+    @contextmanager
+    def _guarded(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        # Research code calls sys.exit(), which must not end the worker.
+        except BaseException as error:
+            message = explain_fault(error, doing)
+            if self._spec.device != "cpu" and not isinstance(error, InputError) and (why := runtime.gpu_problem()):
+                message += f" It was given a GPU, but {why}. Install a CUDA build, or pass --device cpu."
+            raise PolicyError(message) from error
+
+
+def _describe(policy: Any) -> Description:
+    reported = policy.describe() if hasattr(policy, "describe") else {}
+    if not isinstance(reported, Mapping):
+        raise PolicyError(f"describe() returned {type(reported).__name__}. Return a dict.")
+    plain = json.loads(json.dumps(dict(reported), default=_plain), parse_constant=str)
+    known = {key: plain.pop(key) for key in Description.model_fields if key in plain and key != "details"}
+    weights = known.get("weights") or []
+    paths = weights if isinstance(weights, list) else [weights]
+    # Made absolute here, because the policy may have changed the working folder.
+    known["weights"] = [str(Path(str(path)).expanduser().absolute()) for path in paths]
+    try:
+        return Description(**known, details=plain)
+    except ValidationError as error:
+        raise PolicyError(f"The policy's describe() is not valid: {explain(error)}.") from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.__name__ if isinstance(value, type) else str(value)

@@ -1,0 +1,130 @@
+"""Looks into the runtimes that the policy has imported. It imports none and starts none itself."""
+
+import ctypes
+import gc
+import os
+import platform
+import sys
+from typing import Any
+
+from vlaprof.protocols.control import AllocatorStats, Runtime
+
+_GPU_RUNTIMES = (
+    "torch", "jax", "tensorflow", "onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp",
+)  # fmt: skip
+_VERSIONED = (*_GPU_RUNTIMES, "numpy", "transformers", "lerobot", "fastapi", "uvicorn", "httptools")
+# The only variables that reach a record. Each changes latency or memory.
+RECORDED_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_MODULE_LOADING",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+    "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+    "XLA_PYTHON_CLIENT_ALLOCATOR",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "XLA_CLIENT_MEM_FRACTION",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "MALLOC_ARENA_MAX",
+    "MALLOC_MMAP_THRESHOLD_",
+    "MALLOC_TRIM_THRESHOLD_",
+)
+
+
+def started_torch_cuda() -> Any | None:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None
+
+
+def turn_gradients_off() -> None:
+    # Not inference mode, which would break a policy that turns them on again for guidance.
+    if torch := sys.modules.get("torch"):
+        torch.set_grad_enabled(False)
+
+
+def release_cache() -> None:
+    gc.collect()
+    if cuda := started_torch_cuda():
+        cuda.synchronize()
+        cuda.empty_cache()
+    # glibc keeps freed blocks too. Other C libraries have no such call.
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
+
+
+def reset_peaks() -> None:
+    if cuda := started_torch_cuda():
+        cuda.reset_peak_memory_stats()
+
+
+def gpu_problem() -> str | None:
+    """Why an imported runtime cannot use the GPU, if it cannot."""
+    torch = sys.modules.get("torch")
+    if torch and not torch.cuda.is_available():
+        if torch.version.cuda is None:
+            return f"torch {torch.__version__} was built without CUDA"
+        return f"torch {torch.__version__} (CUDA {torch.version.cuda}) cannot use it with this driver"
+    if (device := _jax_device()) is not None and device.platform == "cpu":
+        return "JAX has no CUDA backend"
+    return None
+
+
+def inspect_runtime(given_gpu: bool) -> Runtime:
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _VERSIONED}
+    return Runtime(
+        versions={"python": platform.python_version()} | {k: str(v) for k, v in versions.items() if v},
+        settings={"gc_enabled": gc.isenabled(), **_torch_settings()},
+        environment={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
+        gpu_runtimes=tuple(name for name in _GPU_RUNTIMES if name in sys.modules),
+        gpu_problem=gpu_problem() if given_gpu else None,
+        **{**_jax_gpu(), **_torch_gpu()},
+    )
+
+
+def _torch_settings() -> dict[str, str | int | bool]:
+    torch = sys.modules.get("torch")
+    if not torch:
+        return {}
+    settings = {"torch_threads": torch.get_num_threads()}
+    if started_torch_cuda():
+        settings["torch_cuda"] = str(torch.version.cuda)
+        settings["cudnn_benchmark"] = bool(torch.backends.cudnn.benchmark)
+        # From torch 2.9 the older getter raises once a policy has used the newer setter.
+        settings["fp32_matmul"] = (
+            getattr(torch.backends.cuda.matmul, "fp32_precision", None) or torch.get_float32_matmul_precision()
+        )
+    return settings
+
+
+def _torch_gpu() -> dict[str, Any]:
+    cuda = started_torch_cuda()
+    if not cuda:
+        return {}
+    properties = cuda.get_device_properties(cuda.current_device())
+    uuid = getattr(properties, "uuid", None)
+    allocator = AllocatorStats(
+        reserved_bytes=cuda.memory_reserved(),
+        reserved_peak_bytes=cuda.max_memory_reserved(),
+        allocated_peak_bytes=cuda.max_memory_allocated(),
+    )
+    return {"gpu_name": properties.name, "gpu_uuid": str(uuid) if uuid else None, "allocator": allocator}
+
+
+def _jax_device() -> Any | None:
+    # openpi imports JAX even for torch models, and asking an unstarted JAX for devices would start it.
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if not getattr(bridge, "_backends", None):
+        return None
+    return sys.modules["jax"].local_devices()[0]
+
+
+def _jax_gpu() -> dict[str, Any]:
+    device = _jax_device()
+    if device is None or device.platform == "cpu":
+        return {}
+    return {"gpu_name": device.device_kind, "jax_peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use")}
