@@ -49,9 +49,7 @@ def with_reply_length(resolved: Resolved, action_count: int) -> Resolved:
     if action_count == predicted or (predicted is None and action_count > (executed or 0)):
         key = "prediction_horizon"
     elif action_count == executed or (
-        executed is None
-        and resolved.sources["prediction_horizon"] == "reported"
-        and action_count < (predicted or 0)
+        executed is None and resolved.sources["prediction_horizon"] == "reported" and action_count < (predicted or 0)
     ):
         key = "execution_horizon"
     else:

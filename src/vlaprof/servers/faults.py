@@ -9,7 +9,12 @@ from vlaprof.protocols.errors import VlaprofError
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|RESOURCE_EXHAUSTED|can't allocate memory|ALLOC_FAILED", re.I)
 _LONGEST_MESSAGE = 400
-_NOT_THE_USERS = ("site-packages", "<frozen", str(Path(__file__).parent), str(Path(traceback.__file__).parent))
+_NOT_THE_USERS = (
+    "site-packages",
+    "<frozen",
+    str(Path(__file__).parent),
+    str(Path(traceback.__file__).parent),
+)
 
 
 def explain_fault(error: BaseException, doing: str) -> str:

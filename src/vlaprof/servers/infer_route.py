@@ -43,9 +43,7 @@ class InferRoute:
             await _send(send, 200, headers, body)
             self._metrics.count_request(time.perf_counter() - started_s)
 
-    async def _answer(
-        self, headers: dict[bytes, bytes], receive: Receive
-    ) -> tuple[list[tuple[bytes, bytes]], bytes]:
+    async def _answer(self, headers: dict[bytes, bytes], receive: Receive) -> tuple[list[tuple[bytes, bytes]], bytes]:
         body = await _read_body(headers, receive)
         status = self._runner.status
         if status.state != "ready":
@@ -61,7 +59,10 @@ class InferRoute:
         if "id" in request.header:
             header["id"] = str(request.header["id"])
         parts = wire.encode("outputs", {"actions": actions}, header, binary=binary)
-        binary_headers = [(b"content-type", b"application/octet-stream"), (_HEADER_LENGTH, b"%d" % len(parts[0]))]
+        binary_headers = [
+            (b"content-type", b"application/octet-stream"),
+            (_HEADER_LENGTH, b"%d" % len(parts[0])),
+        ]
         return binary_headers if binary else _JSON, b"".join(parts)
 
 

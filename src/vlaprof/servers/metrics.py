@@ -16,7 +16,10 @@ class ServerMetrics:
             registry=self._registry,
         )
         self._errors = Counter(
-            "vlaprof_server_errors", "Inference requests that gave no actions.", ["code"], registry=self._registry
+            "vlaprof_server_errors",
+            "Inference requests that gave no actions.",
+            ["code"],
+            registry=self._registry,
         )
 
     def count_request(self, duration_s: float) -> None:

@@ -127,4 +127,7 @@ def _jax_gpu() -> dict[str, Any]:
     device = _jax_device()
     if device is None or device.platform == "cpu":
         return {}
-    return {"gpu_name": device.device_kind, "jax_peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use")}
+    return {
+        "gpu_name": device.device_kind,
+        "jax_peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use"),
+    }

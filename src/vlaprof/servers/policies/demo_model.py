@@ -80,7 +80,9 @@ class DemoVla(nn.Module):
         """From (3, height, width) to (1, patches, pixels)."""
         patch = self.patch_px
         padded = functional.pad(image, (0, -image.shape[2] % patch, 0, -image.shape[1] % patch))
-        return padded.unfold(1, patch, patch).unfold(2, patch, patch).permute(1, 2, 0, 3, 4).reshape(1, -1, 3 * patch**2)
+        return (
+            padded.unfold(1, patch, patch).unfold(2, patch, patch).permute(1, 2, 0, 3, 4).reshape(1, -1, 3 * patch**2)
+        )
 
 
 def _split_heads(tokens: Tensor) -> Tensor:

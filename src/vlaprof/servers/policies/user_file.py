@@ -19,8 +19,7 @@ def load_from_file(path: str, function: str, settings: Settings) -> Any:
         module = _import(file)
         if not callable(getattr(module, function, None)):
             raise PolicyError(
-                f"{file.name} has no function {function}(settings). Define it, or name another as "
-                f"{file.name}:FUNCTION."
+                f"{file.name} has no function {function}(settings). Define it, or name another as {file.name}:FUNCTION."
             )
         return getattr(module, function)(settings)
     except (ImportError, AttributeError) as error:

@@ -1,0 +1,26 @@
+"""What the load generator needs of a server, whatever its API."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from vlaprof.protocols.observation import Observation
+
+MAX_REPLY_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Reply:
+    actions: np.ndarray
+    request_bytes: int
+    stage_ms: dict[str, float] = field(default_factory=dict)
+    cuda_stage_ms: dict[str, float] = field(default_factory=dict)
+
+
+class Client(Protocol):
+    """Its methods raise PolicyError, and never retry."""
+
+    def infer(self, observation: Observation, timeout_s: float) -> Reply: ...
+
+    def reset(self, timeout_s: float) -> None: ...

@@ -1,0 +1,59 @@
+"""Sends one request at a time, and times it."""
+
+from dataclasses import dataclass
+
+from vlaprof.loadgen.client import Client
+from vlaprof.loadgen.clock import Clock
+from vlaprof.loadgen.replies import ReplyValidator
+from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.protocols.observation import Observation
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    sent_s: float
+    request_ms: float
+    stage_ms: dict[str, float]
+    cuda_stage_ms: dict[str, float]
+
+    @property
+    def work_ms(self) -> float:
+        """The model's time where the server gives it, which shows a queue more sharply than the round trip."""
+        return self.cuda_stage_ms.get("model", self.stage_ms.get("model", self.request_ms))
+
+
+class Sender:
+    def __init__(self, client: Client, inputs: FixedInputs, clock: Clock, timeout_s: float) -> None:
+        self.clock, self.inputs, self.timeout_s = clock, inputs, timeout_s
+        self.validator = ReplyValidator()
+        self.request_bytes: int | None = None
+        self.untimed: list[Sample] = []
+        self.reset_every: int | None = None
+        """The number of requests between resets. None for a policy that is never reset."""
+        self._client = client
+        self._sent_since_reset = 0
+
+    def send(self, observation: Observation, timeout_s: float) -> Sample:
+        sent_s = self.clock.now_s()
+        reply = self._client.infer(observation, timeout_s)
+        request_ms = (self.clock.now_s() - sent_s) * 1e3
+        self.validator.check(reply.actions)
+        self.request_bytes = reply.request_bytes
+        self._sent_since_reset += 1
+        return Sample(sent_s, request_ms, reply.stage_ms, reply.cuda_stage_ms)
+
+    def send_untimed(self, timeout_s: float | None = None) -> Sample:
+        self.reset_if_due()
+        # A policy that compiled for its first request often does so again for the next few.
+        first_s = self.untimed[0].request_ms / 1e3 if self.untimed else 0.0
+        sample = self.send(self.inputs.warmup(len(self.untimed)), timeout_s or self.timeout_s + 2 * first_s)
+        self.untimed.append(sample)
+        return sample
+
+    def reset(self) -> None:
+        self._client.reset(self.timeout_s)
+        self._sent_since_reset = 0
+
+    def reset_if_due(self) -> None:
+        if self.reset_every and self._sent_since_reset >= self.reset_every:
+            self.reset()

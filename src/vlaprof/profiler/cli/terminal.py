@@ -1,0 +1,79 @@
+"""Writes to the terminal. Whatever came from a user or a policy stays text."""
+
+import re
+import time
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from vlaprof.profiler.measure.progress import Progress
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LOG_INTERVAL_S = 10.0
+_REDRAW_INTERVAL_S = 0.2
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text), style)
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, highlight=False)
+
+
+def say(text: str, style: str = "", stderr: bool = False) -> None:
+    """On one line, so that a path or a command in it can be copied."""
+    console(stderr).print(plain(text, style), soft_wrap=True)
+
+
+def show(renderable: RenderableType) -> None:
+    """Without the spaces that pad a table's lines, which would follow it into a pull request."""
+    output = console()
+    with output.capture() as captured:
+        output.print(renderable)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
+
+
+class TerminalProgress(Progress):
+    """One line that is redrawn on a terminal; elsewhere, a line for each phase and every ten seconds."""
+
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._phase = ""
+        self._started_s = self._drawn_s = 0.0
+
+    def phase(self, text: str) -> None:
+        self._phase, self._started_s = text, time.monotonic()
+        self._draw(text)
+
+    def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
+        interval_s = _REDRAW_INTERVAL_S if self._console.is_terminal else _LOG_INTERVAL_S
+        if time.monotonic() - self._drawn_s < interval_s:
+            return
+        if left_s is None:
+            self._draw(f"{self._phase}: {duration(time.monotonic() - self._started_s)}")
+        else:
+            self._draw(f"{self._phase}: {done} of {total}, about {duration(left_s)} left")
+
+    def note(self, text: str) -> None:
+        self.close()
+        say(text, "yellow", stderr=True)
+
+    def close(self) -> None:
+        if self._console.is_terminal:
+            self._console.file.write("\r\x1b[K")
+            self._console.file.flush()
+
+    def _draw(self, text: str) -> None:
+        self.close()
+        self._drawn_s = time.monotonic()
+        if self._console.is_terminal:
+            self._console.print(plain(text, "dim"), end="", no_wrap=True, overflow="ellipsis")
+        else:
+            say(text, stderr=True)

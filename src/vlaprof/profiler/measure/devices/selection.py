@@ -1,0 +1,133 @@
+"""From `--device` to one accelerator, or to the CPU."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+
+from vlaprof.profiler.measure.devices import machine
+from vlaprof.profiler.measure.devices.nvml import Gpu, Nvml, open_nvml
+from vlaprof.profiler.record.schema import Device
+from vlaprof.protocols.errors import InputError
+
+_CHOICE = re.compile(r"auto|cpu|cuda(:(?P<index>\d{1,4}))?|(?P<uuid>(gpu-|mig-)[\w/-]+|[0-9a-f]{8}-[0-9a-f-]*)")
+_HIDES_EVERY_GPU = ("", "-1")
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Device
+    gpu: Gpu | None = None
+    """None on the CPU, and for a GPU without NVML."""
+    unused_gpu: str | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.kind == "cuda"
+
+    def environment(self) -> dict[str, str]:
+        """What pins a process to this device, and keeps its runtime from taking memory that it does not need."""
+        if not self.is_gpu:
+            return {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+        return {
+            "CUDA_VISIBLE_DEVICES": self.device.uuid or os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        }
+
+
+@contextmanager
+def open_target(choice: str) -> Iterator[Target]:
+    match = _CHOICE.fullmatch(choice.strip().lower())
+    if not match:
+        raise InputError(f"--device is '{choice}'. Choose auto, cpu, cuda:N or a GPU's UUID.")
+    if match[0] == "cpu":
+        yield _cpu()
+        return
+    with open_nvml() as nvml:
+        yield _choose(match, nvml)
+
+
+def _choose(choice: re.Match[str], nvml: Nvml | None) -> Target:
+    index, hidden = int(choice["index"] or 0), os.environ.get("CUDA_VISIBLE_DEVICES") in _HIDES_EVERY_GPU
+    if nvml is None or not (nvml.gpus or nvml.problems):
+        present = machine.has_nvidia_device()
+        if present and not hidden and index == 0 and not choice["uuid"]:
+            return _gpu_without_nvml()
+        if choice[0] == "auto":
+            return _cpu("a GPU that CUDA_VISIBLE_DEVICES hides" if present else machine.unsupported_gpu())
+        raise InputError(f"--device is {choice[0]}, and no such GPU is in reach. See `vlaprof doctor`, or use cpu.")
+    if choice[0] == "auto" and hidden:
+        return _cpu(f"{nvml.gpus[0].name if nvml.gpus else 'a GPU'}, which CUDA_VISIBLE_DEVICES hides")
+    visible = visible_gpus(nvml)
+    if choice["uuid"]:
+        found = _by_uuid(choice["uuid"], visible)
+    else:
+        # A card that does not answer keeps its number, or cuda:1 would quietly mean another.
+        blocked = "CUDA_VISIBLE_DEVICES" not in os.environ and any(broken <= index for broken in nvml.problems)
+        found = visible[index] if index < len(visible) and not blocked else None
+    if found is None:
+        raise InputError(f"--device is {choice[0]}, and no such GPU can be used. {_offer(nvml, visible)}")
+    return _gpu(found, nvml)
+
+
+def visible_gpus(nvml: Nvml) -> list[Gpu]:
+    """By CUDA's rules: an entry that names no GPU hides those after it, and a repeated one hides all."""
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return nvml.gpus
+    visible: list[Gpu] = []
+    for entry in map(str.strip, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
+        by_index = next((gpu for gpu in nvml.gpus if str(gpu.index) == entry), None)
+        gpu = by_index or (_by_uuid(entry, nvml.gpus) if entry.startswith(("GPU-", "MIG-")) else None)
+        if gpu is None:
+            break
+        if gpu in visible:
+            return []
+        visible.append(gpu)
+    return visible
+
+
+def bare_uuid(uuid: str) -> str:
+    return uuid.lower().removeprefix("gpu-").removeprefix("mig-")
+
+
+def _by_uuid(prefix: str, gpus: list[Gpu]) -> Gpu | None:
+    matches = [gpu for gpu in gpus if bare_uuid(gpu.uuid).startswith(bare_uuid(prefix))]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _offer(nvml: Nvml, visible: list[Gpu]) -> str:
+    notes = [f"GPU {index}: {problem}." for index, problem in nvml.problems.items()]
+    if (inherited := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        notes.append(f"CUDA_VISIBLE_DEVICES is '{inherited}'.")
+    choices = [f"{gpu.uuid} ({gpu.name})" for gpu in visible]
+    return " ".join([*notes, f"Choose from: {', '.join([*choices, 'cpu'])}."])
+
+
+def _cpu(unused_gpu: str | None = None) -> Target:
+    device = Device(kind="cpu", model=machine.cpu_model(), memory_bytes=psutil.virtual_memory().total)
+    return Target(device, unused_gpu=unused_gpu)
+
+
+def _gpu(gpu: Gpu, nvml: Nvml) -> Target:
+    # A refused memory query alone does not prove that memory is shared with the host.
+    unified = machine.is_jetson() or (gpu.total_bytes is None and bool(re.search("GB10|Thor|Orin|Tegra", gpu.name)))
+    device = Device(
+        kind="cuda",
+        model=gpu.name,
+        # CUDA_VISIBLE_DEVICES takes no other form.
+        uuid=gpu.uuid if gpu.uuid.startswith(("GPU-", "MIG-")) else None,
+        driver=nvml.driver,
+        memory_bytes=gpu.total_bytes or (psutil.virtual_memory().total if unified else None),
+        unified_memory=unified,
+    )
+    return Target(device, gpu)
+
+
+def _gpu_without_nvml() -> Target:
+    unified = machine.is_jetson()
+    memory_bytes = psutil.virtual_memory().total if unified else None
+    return Target(Device(kind="cuda", model="NVIDIA GPU", memory_bytes=memory_bytes, unified_memory=unified))

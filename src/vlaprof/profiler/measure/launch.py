@@ -1,0 +1,171 @@
+"""Measures one server process, from its start to its last timed request."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from vlaprof.loadgen.action_queue import ActionQueue, find_action_queue
+from vlaprof.loadgen.clock import Clock
+from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.loadgen.sender import Sender
+from vlaprof.loadgen.timed import send_timed
+from vlaprof.loadgen.warmup import warm_up
+from vlaprof.profiler.measure import request_checks, runtime_checks
+from vlaprof.profiler.measure.devices.selection import Target
+from vlaprof.profiler.measure.memory.gpu import GpuProbe
+from vlaprof.profiler.measure.memory.probe import MemoryProbe
+from vlaprof.profiler.measure.notebook import LaunchNotes, Notebook
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.server import Server, ServerPlan
+from vlaprof.profiler.measure.weights.inventory import Inventory
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.protocols.control import Status
+from vlaprof.protocols.errors import PolicyError
+from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.protocols.resolve import resolve, with_reply_length
+
+_READING_INTERVAL_S = 1.0
+_REQUESTS_AFTER_RELEASE = 3
+_LONG_RUN_S = 3600
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    request_s: float
+    startup_s: float
+    """For loading, and again for the first request."""
+
+
+@dataclass
+class LaunchMeasurement:
+    plan: ServerPlan
+    target: Target
+    server: Server
+    probe: MemoryProbe
+    inventory: Inventory
+    timeouts: Timeouts
+    notebook: Notebook
+    notes: LaunchNotes
+    progress: Progress
+
+    def measure(self) -> None:
+        try:
+            status = self._load()
+            sender = self._first_request()
+            queue = self._settle_resets(sender, status)
+            self._warm_up(sender)
+            self._time_requests(sender, queue)
+        except PolicyError as error:
+            raise self.server.explain(error, "--timeout" if self.notes.untimed else "--startup-timeout") from error
+
+    def _load(self) -> Status:
+        self.progress.phase("Loading the policy")
+        status = self.server.wait_until_ready(self.timeouts.startup_s, self.progress.advance)
+        book, description = self.notebook, status.description
+        self.notes.load_s = status.load_s
+        book.policy = book.policy.model_copy(update={"details": description.details})
+        book.weights, book.checks["weight_files"] = self.inventory.count([Path(path) for path in description.weights])
+        book.runtime = self.server.runtime()
+        book.resolved = resolve(self.plan.protocol, description, self.plan.default_inputs)
+        book.note(request_checks.check_workload(book.resolved, description))
+        return status
+
+    def _first_request(self) -> Sender:
+        self.progress.phase("Sending the first request")
+        book = self.notebook
+        inputs = FixedInputs(book.resolved.protocol)
+        book.inputs_sha256 = inputs.sha256()
+        sender = Sender(KServeClient(self.server.connection), inputs, Clock(), self.timeouts.request_s)
+        self.notes.untimed = sender.untimed
+        sender.send_untimed(self.timeouts.startup_s)
+        book.request_bytes, book.reply_shape = sender.request_bytes, sender.validator.shape
+        # Only now, because some policies move to their device on the first request.
+        book.runtime = self.server.runtime()
+        shows_use = self.probe.shows_use() if isinstance(self.probe, GpuProbe) else None
+        runtime_checks.require_device(self.target, book.runtime, shows_use)
+        if self.target.is_gpu and not self.target.gpu and book.runtime.gpu_name:
+            book.device = book.device.model_copy(update={"model": book.runtime.gpu_name})
+        book.note(
+            [
+                runtime_checks.check_device(self.target),
+                runtime_checks.check_environment(self.target, book.runtime),
+            ]
+        )
+        return sender
+
+    def _settle_resets(self, sender: Sender, status: Status) -> ActionQueue | None:
+        book, queue = self.notebook, None
+        assert book.reply_shape
+        action_count = book.reply_shape[0]
+        if action_count == 1 and status.description.action_queue:
+            queue = ActionQueue(period=None, reset_empties_it=status.can_reset)
+        elif action_count == 1:
+            self.progress.phase("Looking for an action queue")
+            queue = find_action_queue(sender, status.can_reset, self.progress.advance)
+        if queue is None:
+            book.resolved = with_reply_length(book.resolved, action_count)
+        protocol = book.resolved.protocol
+        if queue and queue.reset_empties_it:
+            book.reset, sender.reset_every = "every_request", 1
+        elif status.can_reset:
+            episode_requests = math.ceil(protocol.episode_steps / (protocol.execution_horizon or action_count))
+            book.reset, sender.reset_every = "every_episode", episode_requests
+        else:
+            book.reset = "never"
+        return queue
+
+    def _warm_up(self, sender: Sender) -> None:
+        """Blocks cached while loading and autotuning are not what inference needs, so they are released."""
+        least_requests, sent_before = self.notebook.resolved.protocol.warmup, len(sender.untimed)
+
+        def report() -> None:
+            done = len(sender.untimed) - sent_before
+            left_s = (max(0, least_requests - done) + self._requests()) * _typical_s(sender)
+            self.progress.advance(done, max(least_requests, done), left_s)
+            if done == min(3, least_requests):
+                self._advise_on_length(sender)
+
+        self.progress.phase("Warming up")
+        steady = warm_up(sender, least_requests, report)
+        self.notebook.note([request_checks.check_warmup(steady, least_requests)])
+        self.probe.sample(0)
+        self.notes.load_memory = self.probe.end_span(self.server.runtime().allocator)
+        self.server.release_cache()
+        for _ in range(min(_REQUESTS_AFTER_RELEASE, least_requests)):
+            sender.send_untimed()
+        self.server.reset_peaks()
+
+    def _advise_on_length(self, sender: Sender) -> None:
+        request_s = _typical_s(sender)
+        if self._requests() * request_s > _LONG_RUN_S:
+            fewer = LEAST_SCORED_REQUESTS if self._requests() > LEAST_SCORED_REQUESTS else 20
+            self.progress.note(
+                f"At {request_s:.1f} s a request, this run needs {self._requests() * request_s / 3600:.1f} hours. "
+                f"--requests {fewer} needs {fewer * request_s / 60:.0f} minutes; D needs {LEAST_SCORED_REQUESTS}."
+            )
+
+    def _time_requests(self, sender: Sender, queue: ActionQueue | None) -> None:
+        book, timed, count, clock = self.notebook, self.notes.timed, self._requests(), sender.clock
+        self.progress.phase("Measuring")
+        self.probe.start_span()
+        self.probe.sample(0)
+        started_s = read_s = clock.now_s()
+        for sample in send_timed(sender, count):
+            timed.append(sample)
+            if clock.now_s() - read_s >= _READING_INTERVAL_S or len(timed) == count:
+                self.probe.sample(len(timed))
+                read_s = clock.now_s()
+                self.progress.advance(len(timed), count, (read_s - started_s) / len(timed) * (count - len(timed)))
+        book.runtime = runtime = self.server.runtime()
+        self.notes.memory = self.probe.end_span(runtime.allocator)
+        self.notes.memory_basis = runtime_checks.memory_basis(self.target, runtime)
+        single_action = book.reply_shape is not None and book.reply_shape[0] == 1
+        book.note([request_checks.check_action_queue(queue, timed, single_action)])
+
+    def _requests(self) -> int:
+        return self.plan.protocol.requests
+
+
+def _typical_s(sender: Sender) -> float:
+    return median(sample.request_ms for sample in sender.untimed[-3:]) / 1e3

@@ -1,0 +1,159 @@
+"""M on a GPU."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+from vlaprof.profiler.measure.devices import machine
+from vlaprof.profiler.measure.devices.nvml import Gpu
+from vlaprof.profiler.measure.memory.attribution import (
+    NOISE_BYTES,
+    Attribution,
+    Snapshot,
+    attribute,
+    newcomers,
+    strangers,
+)
+from vlaprof.profiler.measure.memory.poller import POLL_INTERVAL_MS, PeakPoller
+from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.record.readings import MemorySpan
+from vlaprof.protocols.control import AllocatorStats
+
+# A driver takes a moment to take back the memory of a process that was killed.
+_RELEASE_WAIT_S = 3.0
+
+
+class GpuProbe:
+    """Made before the server starts, so that it sees what the GPU held without it."""
+
+    def __init__(self, gpu: Gpu | None) -> None:
+        self._gpu = gpu
+        self._pid: int | None = None
+        self._baseline = self._snapshot()
+        self._snapshots: list[Snapshot] = []
+        self._after_requests: list[int] = []
+        self._poller: PeakPoller | None = None
+        self._is_load_span = True
+
+    def watch(self, pid: int) -> None:
+        self._pid = pid
+        self._poller = PeakPoller(self._device_wide_bytes)
+
+    def start_span(self) -> None:
+        self.close()
+        self._snapshots, self._after_requests, self._is_load_span = [], [], False
+        self._poller = PeakPoller(self._device_wide_bytes)
+
+    def sample(self, after_requests: int) -> None:
+        self._snapshots.append(self._snapshot())
+        self._after_requests.append(after_requests)
+
+    def shows_use(self) -> bool | None:
+        """Whether anything has come onto the GPU since the baseline. None where the driver cannot say."""
+        now = self._snapshot()
+        if newcomers(self._baseline, [now]) & now.own_ids:
+            return True
+        before_bytes, now_bytes = _device_wide(self._baseline), _device_wide(now)
+        if before_bytes is None or now_bytes is None:
+            return True if newcomers(self._baseline, [now]) else None
+        return now_bytes - before_bytes >= NOISE_BYTES
+
+    def end_span(self, allocator: AllocatorStats | None) -> MemorySpan:
+        self.close()
+        found = attribute(self._baseline, self._snapshots, allocator.reserved_bytes if allocator else 0)
+        return MemorySpan(
+            method=found.method if found else None,
+            absent=None if found else self._why_absent(allocator),
+            held_bytes=found.held_bytes if found else [],
+            after_requests=self._after_requests if found else [],
+            high_water_bytes=self._polled_peak_bytes(found) if found else None,
+            allocator=allocator,
+            sources=self._sources(),
+            poll_interval_ms=POLL_INTERVAL_MS,
+            poll_count=self._poller.count if self._poller else 0,
+        )
+
+    def recheck(self, span: MemorySpan) -> MemorySpan:
+        """An inferred figure is the server's only if it went away with the server."""
+        if span.method in (None, "nvml_process"):
+            return span
+        deadline_s = time.monotonic() + _RELEASE_WAIT_S
+        while (left_bytes := self._left_behind_bytes(span)) > max(NOISE_BYTES, span.held_bytes[-1] // 50):
+            if time.monotonic() > deadline_s:
+                absent = (
+                    f"The driver does not say which memory is the server's, and others' use of the GPU changed by "
+                    f"{left_bytes / 2**30:.2f} GiB during the run. Run again on a quiet GPU."
+                )
+                return span.model_copy(update={"absent": absent})
+            time.sleep(0.1)
+        return span
+
+    def close(self) -> None:
+        if self._poller:
+            self._poller.stop()
+
+    def _left_behind_bytes(self, span: MemorySpan) -> int:
+        now = self._snapshot()
+        if span.method == "nvml_inferred_process":
+            return sum(now.process_bytes.get(pid) or 0 for pid in strangers(self._baseline, self._snapshots))
+        listed_growth = sum(
+            (now.process_bytes.get(pid) or 0) - (size or 0) for pid, size in self._baseline.process_bytes.items()
+        )
+        growth = (_device_wide(now) or 0) - (_device_wide(self._baseline) or 0)
+        return abs(growth - (listed_growth if span.method == "nvml_device_difference" else 0))
+
+    def _snapshot(self) -> Snapshot:
+        own_ids: set[int] = set()
+        for process in process_tree(self._pid) if self._pid else []:
+            with suppress(psutil.Error):
+                own_ids |= {process.pid, *(thread.id for thread in process.threads())}
+        return Snapshot(
+            device_bytes=self._gpu.used_bytes() if self._gpu else None,
+            process_bytes=self._gpu.process_bytes() if self._gpu else {},
+            nvmap_bytes=machine.nvmap_used_bytes(),
+            own_ids=frozenset(own_ids),
+        )
+
+    def _device_wide_bytes(self) -> int | None:
+        if self._gpu and self._baseline.device_bytes is not None:
+            return self._gpu.used_bytes()
+        return None if self._baseline.nvmap_bytes is None else machine.nvmap_used_bytes()
+
+    def _polled_peak_bytes(self, found: Attribution) -> int | None:
+        """The device's peak is the server's only while what others hold stays the same."""
+        if not self._poller or self._poller.peak_bytes is None:
+            return None
+        pairs = zip(self._snapshots, found.held_bytes, strict=True)
+        others_bytes = [(_device_wide(snapshot) or 0) - held for snapshot, held in pairs]
+        if self._is_load_span:
+            others_bytes.append(_device_wide(self._baseline) or 0)
+        if max(others_bytes) - min(others_bytes) > NOISE_BYTES:
+            return None
+        return max(0, self._poller.peak_bytes - max(others_bytes))
+
+    def _sources(self) -> dict[str, int]:
+        sources = {
+            "device_baseline": _device_wide(self._baseline),
+            "device_used": max((_device_wide(snapshot) or 0 for snapshot in self._snapshots), default=0) or None,
+            "device_polled": self._poller.peak_bytes if self._poller else None,
+        }
+        return {name: size for name, size in sources.items() if size is not None}
+
+    def _why_absent(self, allocator: AllocatorStats | None) -> str:
+        if (count := len(strangers(self._baseline, self._snapshots))) > 1:
+            reason = (
+                f"{count} processes came onto the GPU during the run, and the driver's IDs do not say which is "
+                "the server. Run on a quiet GPU, or give the container --pid=host."
+            )
+        elif self._gpu is None and self._baseline.nvmap_bytes is None:
+            reason = "NVML is not available. A container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+        else:
+            reason = "The driver gave no figure that can be the server's. Run on a quiet GPU; see `vlaprof doctor`."
+        if allocator:
+            reason += f" torch reserved {allocator.reserved_peak_bytes / 2**30:.2f} GiB, which is a lower bound."
+        return reason
+
+
+def _device_wide(snapshot: Snapshot) -> int | None:
+    return snapshot.nvmap_bytes if snapshot.device_bytes is None else snapshot.device_bytes

@@ -1,0 +1,19 @@
+"""Where a run says what it is doing."""
+
+from pathlib import Path
+
+
+class Progress:
+    """This one says nothing. It is only ever called between requests."""
+
+    def phase(self, text: str) -> None:
+        pass
+
+    def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+    def hashing(self, file: Path) -> None:
+        self.phase(f"Hashing {file.name}")

@@ -1,0 +1,128 @@
+"""Starts our inference server in a process of its own, and talks to it."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import vlaprof
+from vlaprof.loadgen.http import HttpConnection
+from vlaprof.profiler.measure.devices.selection import Target
+from vlaprof.profiler.measure.process_group import GuardedProcess
+from vlaprof.protocols import control
+from vlaprof.protocols.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
+from vlaprof.protocols.protocol import Protocol
+
+_BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
+
+
+@dataclass(frozen=True)
+class ServerPlan:
+    python: str
+    source: control.PolicySource
+    protocol: Protocol
+    default_inputs: Protocol
+
+
+def listen(address: str, port: int) -> socket.socket:
+    # asyncio turns Nagle's algorithm off only on a socket that names TCP. Left on, it adds 40 ms to each reply.
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((address, port))
+        listener.listen()
+    except OSError as error:
+        listener.close()
+        raise InputError(f"Cannot listen on {address} port {port}: {error.strerror}. Choose another.") from error
+    return listener
+
+
+class Server:
+    def __init__(self, child: GuardedProcess, url: str, timeout_s: float) -> None:
+        self.child, self.url, self.pid = child, url, child.process.pid
+        self.connection = HttpConnection(url)
+        self._timeout_s = timeout_s
+
+    def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> control.Status:
+        deadline_s = time.monotonic() + timeout_s
+        while time.monotonic() < deadline_s:
+            # A policy that holds the interpreter's lock while it loads keeps the server from answering.
+            with suppress(NoReplyError):
+                reply = self.connection.request("GET", control.STATUS_PATH, min(timeout_s, 5.0))
+                status = control.Status.model_validate_json(reply.body)
+                if status.state == "ready":
+                    return status
+                if status.state != "loading":
+                    raise (InputError if status.state == "refused" else PolicyError)(status.error)
+            on_wait()
+            time.sleep(0.05)
+        raise NoReplyError(f"The policy had not loaded after {timeout_s:g} s.")
+
+    def runtime(self) -> control.Runtime:
+        reply = self.connection.request("GET", control.RUNTIME_PATH, self._timeout_s)
+        return control.Runtime.model_validate_json(reply.body)
+
+    def release_cache(self) -> None:
+        self.connection.request("POST", control.RELEASE_CACHE_PATH, self._timeout_s)
+
+    def reset_peaks(self) -> None:
+        self.connection.request("POST", control.RESET_PEAKS_PATH, self._timeout_s)
+
+    def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
+        """Adds what only the process can tell: how it ended, or where it hangs."""
+        if isinstance(error, ConnectionLostError) and (ending := self.child.describe_exit(wait_s=3)):
+            return PolicyError(f"The policy's process {ending}.")
+        if isinstance(error, NoReplyError):
+            self.child.process.send_signal(signal.SIGUSR1)
+            time.sleep(0.2)
+            return PolicyError(f"{error} The log shows where it was. If it is only slow, raise {timeout_flag}.")
+        return error
+
+
+@contextmanager
+def start_server(
+    plan: ServerPlan, target: Target, listener: socket.socket, log: IO[bytes] | None, timeout_s: float
+) -> Iterator[Server]:
+    """With a log the server is one to be measured. Without, it is only hosted, and prints to our terminal."""
+    spec = control.ServerSpec(
+        source=plan.source,
+        device="cuda:0" if target.is_gpu else "cpu",
+        protocol=plan.protocol,
+        default_inputs=plan.default_inputs,
+        listen_fd=listener.fileno(),
+        measured=log is not None,
+    )
+    # Closed here at once, so that a dead server refuses connections and does not leave them waiting.
+    with listener:
+        url = _url(listener)
+        child = GuardedProcess(
+            [plan.python, str(_BOOT_SCRIPT)],
+            env={**os.environ, **target.environment(), "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.PIPE,
+            stdout=log or 2,
+            stderr=subprocess.STDOUT,
+            pass_fds=[listener.fileno()],
+        )
+    server = Server(child, url, timeout_s)
+    try:
+        assert child.process.stdin
+        with suppress(BrokenPipeError), child.process.stdin as stdin:
+            stdin.write(spec.model_dump_json().encode())
+        yield server
+    finally:
+        child.stop()
+        server.connection.close()
+
+
+def _url(listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

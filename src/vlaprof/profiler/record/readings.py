@@ -1,0 +1,104 @@
+"""The raw readings in a record, from which its summary is computed."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
+
+from vlaprof.protocols.control import AllocatorStats
+from vlaprof.protocols.model import Model
+
+MemoryMethod = Literal[
+    "resident_peak",
+    "process_tree",
+    "nvml_process",
+    "nvml_inferred_process",
+    "nvml_device_difference",
+    "nvmap_growth",
+]
+MemoryBasis = Literal["released", "held"]
+
+
+class WeightFile(Model):
+    path: str
+    bytes: NonNegativeInt
+    sha256: str
+    main: bool
+    """Whether it belongs to the main artifact, and not to a base model or an encoder kept elsewhere."""
+
+
+class SkippedFile(Model):
+    path: str
+    reason: str
+
+
+class Weights(Model):
+    files: list[WeightFile] = []
+    skipped: list[SkippedFile] = []
+    absent: str | None = None
+    """Why the files are not the policy's whole weights."""
+
+
+class MemorySpan(Model):
+    """The server's memory over one phase of a launch."""
+
+    method: MemoryMethod | None = None
+    absent: str | None = None
+    """Why no method gave a figure."""
+    held_bytes: list[NonNegativeInt] = []
+    """Read between requests. The last reading ends the span."""
+    after_requests: list[NonNegativeInt] = []
+    """For each reading, the number of timed requests before it."""
+    high_water_bytes: NonNegativeInt | None = None
+    """The peak between readings: the kernel's own mark, or the most that polling the device saw."""
+    allocator: AllocatorStats | None = None
+    """torch's figures at the end of the span. Its reserved peak is a lower bound on M."""
+    sources: dict[str, int] = {}
+    """The largest figure from each source, used or not, in bytes."""
+    poll_interval_ms: float | None = None
+    poll_count: int | None = None
+
+    def peak_bytes(self) -> int | None:
+        if self.absent or not self.held_bytes:
+            return None
+        given_back = self.allocator.reserved_peak_bytes - self.allocator.reserved_bytes if self.allocator else 0
+        return max(*self.held_bytes, self.held_bytes[-1] + given_back, self.high_water_bytes or 0)
+
+
+class Launch(Model):
+    """One server process."""
+
+    requests: NonNegativeInt
+    """How many of the timed requests are this launch's. Launches follow each other in `request_ms`."""
+    load_s: float | None
+    first_request_ms: float | None
+    warmup_ms: list[float]
+    """Every untimed request after the first."""
+    load_memory: MemorySpan | None
+    """From the start of the process until the cache was released."""
+    memory: MemorySpan | None
+    """Over the timed requests."""
+    memory_basis: MemoryBasis | None
+
+
+class Samples(Model):
+    request_ms: list[NonNegativeFloat]
+    """The client's round trip of every timed request, in order."""
+    stage_ms: dict[str, list[float]]
+    """The server's stages of the same requests, on the wall clock."""
+    cuda_stage_ms: dict[str, list[float]]
+    """The same stages between CUDA events. These spans include any time that the GPU waited for the CPU."""
+    launches: list[Launch]
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> "Samples":
+        counts = {len(series) for series in (*self.stage_ms.values(), *self.cuda_stage_ms.values())}
+        if counts | {sum(launch.requests for launch in self.launches)} != {len(self.request_ms)}:
+            raise ValueError("the launches and stages do not have as many requests as request_ms")
+        return self
+
+    def by_launch(self) -> list[list[float]]:
+        series, start = [], 0
+        for launch in self.launches:
+            series.append(self.request_ms[start : start + launch.requests])
+            start += launch.requests
+        return series

@@ -1,0 +1,130 @@
+"""The evidence record."""
+
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, JsonValue
+
+from vlaprof.profiler.record.readings import MemoryBasis, MemoryMethod, Samples, Weights
+from vlaprof.profiler.record.scoring import Figure, Scoring
+from vlaprof.protocols.model import Model
+from vlaprof.protocols.protocol import Protocol
+from vlaprof.protocols.resolve import Source
+
+SCHEMA_VERSION = 1
+ROUND_TRIP = (
+    "The client's round trip, from an observation in memory to the actions in memory: encoding, transport, "
+    "preprocessing, copies to and from the device, the model and decoding. L95 is rank ceil(0.95 n)."
+)
+
+Interval = tuple[float | None, float | None]
+BudgetName = Literal["max_p95_ms", "max_memory_gib", "min_d"]
+ResetMode = Literal["never", "every_episode", "every_request"]
+
+
+class Check(Model):
+    name: str
+    status: Literal["pass", "warn", "fail"]
+    detail: str
+    withholds: tuple[Figure, ...] = ()
+    """The figures that this check's failure makes wrong."""
+
+
+class Budget(Model):
+    name: BudgetName
+    limit: float
+    met: bool
+
+
+class Summary(Model):
+    """A figure is right, or null with its reason in `missing`."""
+
+    weights_gb: float | None
+    main_weights_gb: float | None
+    peak_memory_gib: float | None
+    load_peak_gib: float | None
+    memory_method: MemoryMethod | None
+    memory_basis: MemoryBasis | None
+    latency_p95_ms: float | None
+    latency_p95_interval_ms: Interval
+    """At 95% confidence. An end that the samples cannot bound is null."""
+    timed_requests: int
+    d_score: float | None
+    d_interval: Interval
+    """From the interval of L95."""
+    d_parts: dict[Figure, float | None]
+    d_coverage: float
+    missing: dict[str, str]
+
+
+class Workload(Model):
+    sources: dict[str, Source]
+    """Who stated each of the protocol's inputs and settings."""
+    inputs_sha256: str | None
+    request_bytes: int | None
+    reply_shape: tuple[int, int] | None
+    reset: ResetMode | None
+    """Resets are untimed."""
+    latency_is: str = ROUND_TRIP
+
+
+class Policy(Model):
+    kind: str
+    source: str
+    file_sha256: str | None
+    options: dict[str, str]
+    details: dict[str, JsonValue]
+    """The rest of what its describe() returned."""
+
+
+class Device(Model):
+    kind: Literal["cpu", "cuda"]
+    model: str
+    uuid: str | None = None
+    driver: str | None = None
+    memory_bytes: int | None = None
+    unified_memory: bool = False
+
+
+class Host(Model):
+    system: str
+    cpu: str
+    usable_cores: int
+    memory_bytes: int
+
+
+class Evidence(Model):
+    """Everything that was observed. The rest of a record follows from it."""
+
+    name: str
+    created: AwareDatetime
+    status: Literal["complete", "incomplete"]
+    fault: str | None
+    """What ended an incomplete run."""
+    checks: list[Check]
+    protocol: Protocol
+    workload: Workload
+    policy: Policy
+    weights: Weights
+    device: Device
+    host: Host
+    versions: dict[str, str]
+    runtime_settings: dict[str, str | int | bool]
+    environment: dict[str, str]
+    """The server's variables, from a fixed list."""
+    scoring: Scoring
+    command: list[str]
+    samples: Samples
+
+
+class Record(Evidence):
+    """One measurement of one policy, with the raw readings behind each figure."""
+
+    schema_version: Literal[1]
+    id: str
+    """SHA-256 of the rest, as json.dumps(rest, sort_keys=True, separators=(",", ":")) writes it."""
+    summary: Summary
+    budgets: list[Budget]
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Record.model_json_schema()}

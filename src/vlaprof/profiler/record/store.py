@@ -1,0 +1,74 @@
+"""Records as files."""
+
+import json
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from vlaprof.profiler.record.schema import SCHEMA_VERSION, Record
+from vlaprof.profiler.record.sealing import to_json, verify
+from vlaprof.protocols.errors import CheckError, InputError
+
+MAX_RECORD_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class RecordSlot:
+    """A name for a record, held by its log, which no other run can create as well."""
+
+    record_path: Path
+    log_path: Path
+
+    @classmethod
+    def reserve(cls, folder: Path, name: str, created: datetime) -> "RecordSlot":
+        safe_name = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:80].strip("-.") or "policy"
+        stem = f"{safe_name}-{created:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+        slot = cls(folder / f"{stem}.json", folder / f"{stem}.log")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Written to, because a full disk still lets an empty file be made.
+            with slot.log_path.open("x") as log:
+                log.write(f"Output of the policy measured in {slot.record_path.name}\n")
+        except OSError as error:
+            reason = "it is a file" if folder.is_file() else error.strerror
+            raise InputError(f"Cannot write to the folder {folder}: {reason}. Choose another with --out.") from error
+        return slot
+
+    def write(self, record: Record) -> None:
+        partial = self.record_path.with_suffix(".partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("w") as file:
+                file.write(to_json(record) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.record_path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def give_up(self) -> None:
+        self.log_path.unlink(missing_ok=True)
+
+
+def read_record(path: Path) -> Record:
+    """Verified, so that nothing is shown or compared that its own readings do not bear out."""
+    try:
+        if path.stat().st_size > MAX_RECORD_BYTES:
+            raise InputError(f"{path} is larger than {MAX_RECORD_BYTES // 2**20} MiB, the limit for a record.")
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a record's .json file.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON, or is cut short ({error}). Name a record's .json file.") from error
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not a vlaprof record: it has no schema_version.")
+    if version > SCHEMA_VERSION:
+        raise InputError(f"{path} has schema version {version}, from a newer vlaprof. Upgrade to read it.")
+    try:
+        return verify(document)
+    except CheckError as error:
+        raise CheckError(f"{path} fails verification: {error}.") from error

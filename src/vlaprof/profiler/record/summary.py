@@ -1,0 +1,118 @@
+"""The summary, as a pure function of the evidence."""
+
+import math
+from collections.abc import Sequence
+
+from vlaprof.profiler.record.readings import MemorySpan
+from vlaprof.profiler.record.schema import Evidence, Interval, Summary
+from vlaprof.profiler.record.scoring import FIGURES, LEAST_SCORED_REQUESTS, SYMBOLS, Figure
+from vlaprof.profiler.record.statistics import p95_interval, percentile, requests_for_upper_end
+
+_NOT_FINISHED = "The run did not finish. Mend its fault and run it again."
+
+Measured = tuple[float, None] | tuple[None, str]
+"""A value, or the reason for having none."""
+
+
+def summarise(evidence: Evidence) -> Summary:
+    launches = evidence.samples.launches
+    measured: dict[str, Measured] = {
+        "weights_gb": _withheld(evidence, "weights_gb") or _weights_gb(evidence, main_only=False),
+        "main_weights_gb": _withheld(evidence, "weights_gb") or _weights_gb(evidence, main_only=True),
+        "peak_memory_gib": _unfinished(evidence)
+        or _withheld(evidence, "peak_memory_gib")
+        or _peak_gib([launch.memory for launch in launches]),
+        "load_peak_gib": _withheld(evidence, "peak_memory_gib")
+        or _peak_gib([launch.load_memory for launch in launches]),
+        "latency_p95_ms": _unfinished(evidence) or _withheld(evidence, "latency_p95_ms") or _p95_ms(evidence),
+    }
+    values = {key: value for key, (value, _) in measured.items()}
+    missing = {key: reason for key, (_, reason) in measured.items() if reason}
+    interval_ms = _interval_ms(evidence, missing)
+    method = basis = None
+    if values["peak_memory_gib"] is None:
+        missing["memory_method"] = missing["memory_basis"] = "M is absent."
+    else:
+        spans = [launch.memory for launch in launches if launch.memory]
+        method = max(spans, key=lambda span: span.peak_bytes() or 0).method
+        basis = "released" if all(launch.memory_basis == "released" for launch in launches) else "held"
+    return Summary.model_validate(
+        {
+            **values,
+            **_score(evidence, {figure: values[figure] for figure in FIGURES}, interval_ms, missing),
+            "memory_method": method,
+            "memory_basis": basis,
+            "latency_p95_interval_ms": interval_ms,
+            "timed_requests": len(evidence.samples.request_ms),
+            "missing": missing,
+        }
+    )
+
+
+def _unfinished(evidence: Evidence) -> Measured | None:
+    return (None, _NOT_FINISHED) if evidence.status == "incomplete" else None
+
+
+def _withheld(evidence: Evidence, figure: Figure) -> Measured | None:
+    return next(((None, check.detail) for check in evidence.checks if figure in check.withholds), None)
+
+
+def _weights_gb(evidence: Evidence, main_only: bool) -> Measured:
+    weights = evidence.weights
+    sizes = [file.bytes for file in weights.files if file.main or not main_only]
+    if not sizes or (weights.absent and not main_only):
+        return None, weights.absent or _NOT_FINISHED
+    return sum(sizes) / 1e9, None
+
+
+def _peak_gib(spans: Sequence[MemorySpan | None]) -> Measured:
+    peaks = []
+    for span in spans or [None]:
+        if span is None or (peak := span.peak_bytes()) is None:
+            return None, (span.absent if span else None) or _NOT_FINISHED
+        peaks.append(peak)
+    return max(peaks) / 2**30, None
+
+
+def _p95_ms(evidence: Evidence) -> Measured:
+    request_ms = evidence.samples.request_ms
+    return (percentile(request_ms, 95), None) if request_ms else (None, _NOT_FINISHED)
+
+
+def _interval_ms(evidence: Evidence, missing: dict[str, str]) -> Interval:
+    if "latency_p95_ms" in missing:
+        missing["latency_p95_interval_ms"] = "L95 is absent."
+        return None, None
+    request_ms = evidence.samples.request_ms
+    interval_ms = p95_interval(request_ms)
+    if None in interval_ms:
+        missing["latency_p95_interval_ms"] = (
+            "Too few of the samples are independent to bound L95 from above. "
+            f"Try --requests {requests_for_upper_end(request_ms)}."
+        )
+    return interval_ms
+
+
+def _score(
+    evidence: Evidence, values: dict[Figure, float | None], interval_ms: Interval, missing: dict[str, str]
+) -> dict[str, object]:
+    scoring, count = evidence.scoring, len(evidence.samples.request_ms)
+    reasons = [f"{SYMBOLS[figure]} is absent." for figure in FIGURES if values[figure] is None]
+    if values["latency_p95_ms"] is not None and count < LEAST_SCORED_REQUESTS:
+        values = {**values, "latency_p95_ms": None}
+        reasons.append(f"D needs {LEAST_SCORED_REQUESTS} timed requests, and this run has {count}. Raise --requests.")
+    d_interval: Interval = (None, None)
+    if reasons:
+        missing["d_score"] = missing["d_interval"] = missing["d_parts"] = " ".join(reasons)
+    else:
+        best, worst = (scoring.d_score({**values, "latency_p95_ms": end_ms}) for end_ms in interval_ms)
+        d_interval = (worst, best)
+        if None in d_interval:
+            missing["d_interval"] = missing["latency_p95_interval_ms"]
+    scored = {figure: value for figure, value in values.items() if value is not None}
+    return {
+        "d_score": scoring.d_score(values),
+        "d_interval": d_interval,
+        "d_parts": dict.fromkeys(FIGURES) | {key: scoring.anchors(key).score(value) for key, value in scored.items()},
+        "d_coverage": round(math.fsum(scoring.anchors(figure).weight for figure in scored), 6),
+    }
