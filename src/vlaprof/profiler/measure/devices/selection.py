@@ -114,7 +114,7 @@ def _cpu(unused_gpu: str | None = None) -> Target:
 
 def _gpu(gpu: Gpu, nvml: Nvml) -> Target:
     # A refused memory query alone does not prove that memory is shared with the host.
-    unified = machine.is_jetson() or (gpu.total_bytes is None and bool(re.search("GB10|Thor|Orin|Tegra", gpu.name)))
+    unified = machine.is_jetson() or bool(re.search(r"\b(GB10|Thor|Orin|Tegra)\b", gpu.name))
     device = Device(
         kind="cuda",
         model=gpu.name,

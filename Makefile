@@ -1,0 +1,35 @@
+PYTHON ?= python3
+# LeRobot needs 3.12. uv finds that version, or fetches it; a path works too.
+PEER_PYTHON ?= 3.12
+BIN := .venv/bin
+PEERS := $(patsubst tests/peers/environments/%.txt,.peers/%/installed,$(wildcard tests/peers/environments/*.txt))
+
+.PHONY: demo test test-peers lint schema
+
+demo: .venv/installed
+	$(BIN)/vlaprof run demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+test-peers: .venv/installed $(PEERS)
+	$(BIN)/pytest -m peers
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schema: .venv/installed
+	$(BIN)/vlaprof schema > docs/record.schema.json
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.peers/%/installed: tests/peers/environments/%.txt | .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(PEER_PYTHON) .peers/$*
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .peers/$* --requirement $<
+	touch $@

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.fakes.driver import Card, Driver
+from vlaprof.profiler.measure.devices import lock, machine
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+
+@pytest.fixture
+def fake_root(tmp_path, monkeypatch):
+    """An empty folder in place of /proc, /dev and /sys."""
+    root = tmp_path / "root"
+    (root / "proc").mkdir(parents=True)
+    monkeypatch.setattr(machine, "ROOT", root)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return root
+
+
+@pytest.fixture
+def install_driver(tmp_path, monkeypatch, fake_root):
+    ledger = tmp_path / "ledger"
+    ledger.mkdir()
+    monkeypatch.setenv("FAKE_LEDGER", str(ledger))
+    monkeypatch.setattr(lock, "LOCK_FOLDER", tmp_path)
+    return lambda *cards, **options: Driver(ledger, list(cards) or [Card()], **options).install(monkeypatch.setattr)

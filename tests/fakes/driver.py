@@ -1,0 +1,152 @@
+"""An NVIDIA driver in Python, to stand behind the real pynvml binding.
+
+Processes allocate by writing "UUID BYTES" to a file in the ledger that is named by their PID.
+"""
+
+import ctypes
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+import pynvml
+
+GIB = 2**30
+UNAVAILABLE = 2**64 - 1
+OK = pynvml.NVML_SUCCESS
+NOT_SUPPORTED = pynvml.NVML_ERROR_NOT_SUPPORTED
+
+
+@dataclass
+class Card:
+    uuid: str = "GPU-aaaaaaaa-0000-0000-0000-000000000000"
+    name: str = "Fake A"
+    total: int = 24 * GIB
+    reserved: int = GIB // 2
+    others: dict = field(default_factory=dict)
+    """Listed processes of other people, PID to bytes."""
+    unlisted: int = 0
+    memory_error: int = OK
+    lists: str = "pid"
+    """How our processes are listed: pid, host_pid, thread_without_memory, without_memory, junk or nothing."""
+    slices: list | None = None
+
+
+class Driver:
+    def __init__(self, ledger, cards, without=(), init_error=OK):
+        self.ledger, self.cards, self.init_error = Path(ledger), cards, init_error
+        self.devices = [*cards, *(part for card in cards for part in card.slices or [])]
+        self.without = set(without)
+        self.calls = []
+
+    def __getattr__(self, symbol):
+        if not symbol.startswith("nvml") or symbol in self.without:
+            raise AttributeError(symbol)
+        function = getattr(self, symbol.replace("nvml", "_", 1))
+
+        def logged(*arguments):
+            self.calls.append((symbol, time.perf_counter()))
+            return function(*(getattr(argument, "_obj", argument) for argument in arguments))
+
+        return logged
+
+    def install(self, set_attribute=setattr):
+        set_attribute(pynvml, "nvmlLib", self)
+        set_attribute(pynvml, "_nvmlGetFunctionPointer_cache", {})
+        return self
+
+    def allocations(self, card):
+        held = {}
+        for file in self.ledger.glob("[0-9]*"):
+            uuid, size = file.read_text().split()
+            if uuid == card.uuid and psutil.pid_exists(int(file.name)):
+                held[int(file.name)] = int(size)
+        return held
+
+    def _card(self, handle):
+        return self.devices[ctypes.cast(handle, ctypes.c_void_p).value - 1]
+
+    def _give(self, card, handle):
+        ctypes.cast(ctypes.pointer(handle), ctypes.POINTER(ctypes.c_void_p))[0] = self.devices.index(card) + 1
+        return OK
+
+    def _InitWithFlags(self, flags):
+        return self.init_error
+
+    def _Shutdown(self):
+        return OK
+
+    def _SystemGetDriverVersion(self, text, size):
+        text.value = b"575.57.08"
+        return OK
+
+    def _DeviceGetCount_v2(self, count):
+        count.value = len(self.cards)
+        return OK
+
+    def _DeviceGetHandleByIndex_v2(self, index, handle):
+        card = self.cards[index.value]
+        return pynvml.NVML_ERROR_GPU_IS_LOST if card.name == "lost" else self._give(card, handle)
+
+    def _DeviceGetUUID(self, handle, text, size):
+        text.value = self._card(handle).uuid.encode()
+        return OK
+
+    def _DeviceGetName(self, handle, text, size):
+        text.value = self._card(handle).name.encode()
+        return OK
+
+    def _DeviceGetMigMode(self, handle, current, pending):
+        current.value = pending.value = 1
+        return NOT_SUPPORTED if self._card(handle).slices is None else OK
+
+    def _DeviceGetMaxMigDeviceCount(self, handle, count):
+        count.value = 7
+        return OK
+
+    def _DeviceGetMigDeviceHandleByIndex(self, handle, index, out):
+        slices = self._card(handle).slices
+        return self._give(slices[index.value], out) if index.value < len(slices) else pynvml.NVML_ERROR_NOT_FOUND
+
+    def _DeviceGetMemoryInfo_v2(self, handle, memory):
+        if memory.version != pynvml.nvmlMemory_v2:
+            return pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH
+        card = self._card(handle)
+        memory.total, memory.reserved, memory.used = card.total, card.reserved, self._used(card)
+        return card.memory_error
+
+    def _DeviceGetMemoryInfo(self, handle, memory):
+        card = self._card(handle)
+        memory.total, memory.used = card.total, card.reserved + self._used(card)
+        return card.memory_error
+
+    def _used(self, card):
+        return card.unlisted + sum(card.others.values()) + sum(self.allocations(card).values())
+
+    def _listed(self, card):
+        listed = dict(card.others)
+        for pid, size in self.allocations(card).items():
+            listed |= {
+                "pid": {pid: size},
+                "host_pid": {pid + 5_000_000: size},
+                "thread_without_memory": {psutil.Process(pid).threads()[-1].id: 0},
+                "without_memory": {pid: UNAVAILABLE},
+                "junk": {pid: 77 * GIB},
+                "nothing": {},
+            }[card.lists]
+        return listed
+
+    def _DeviceGetComputeRunningProcesses_v3(self, handle, count, entries):
+        listed = self._listed(self._card(handle))
+        count.value = len(listed)
+        if entries is None:
+            return pynvml.NVML_ERROR_INSUFFICIENT_SIZE if listed else OK
+        for entry, (pid, size) in zip(entries, listed.items(), strict=False):
+            entry.pid, entry.usedGpuMemory = pid, size
+        return OK
+
+    # A process that is in two lists must count once.
+    _DeviceGetGraphicsRunningProcesses_v3 = _DeviceGetComputeRunningProcesses_v3
+
+    def _DeviceGetMPSComputeRunningProcesses_v3(self, handle, count, entries):
+        return NOT_SUPPORTED

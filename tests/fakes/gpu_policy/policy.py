@@ -1,0 +1,94 @@
+"""Policies of known memory on the fake GPU. With the context's 0.5 GiB, `load` needs 3 GiB."""
+
+import os
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+GIB = 2**30
+SPIKE_AT_REQUEST = 60
+
+
+class TorchPolicy:
+    def __init__(self, options):
+        import torch
+
+        self.cuda, self.options, self.requests = torch.cuda, options, 0
+        self.cuda.uuid = options.get("uuid")
+        self.cuda.allocate(self.size("weights", 2))
+        self.use(self.size("load_temporary"))
+
+    def size(self, key, default=0):
+        return int(float(self.options.get(key, default)) * GIB)
+
+    def use(self, size):
+        self.cuda.allocate(size)
+        self.cuda.allocate(-size)
+
+    def infer(self, observation):
+        started_s = time.perf_counter()
+        self.requests += 1
+        self.use(self.size("activations", 0.5))
+        if self.requests == SPIKE_AT_REQUEST and "torch_spike" in self.options:
+            self.use(self.size("torch_spike"))
+            self.cuda.empty_cache()
+        if self.requests == SPIKE_AT_REQUEST and "outside_spike" in self.options:
+            for size in (self.size("outside_spike"), 0):
+                self.cuda.outside = size
+                self.cuda.report()
+                time.sleep(0.1)
+        self.cuda.busy_until_s = time.perf_counter() + float(self.options.get("kernel_s", 0))
+        time.sleep(float(self.options.get("sleep_s", 0)))
+        if "spans" in self.options:
+            with Path(self.options["spans"]).open("a") as spans:
+                print(started_s, time.perf_counter(), file=spans)
+        return np.zeros((8, 7))
+
+
+class IdlePolicy:
+    def infer(self, observation):
+        return np.zeros((8, 7))
+
+
+def load(settings):
+    assert settings.device == "cuda:0"
+    return TorchPolicy(settings.options)
+
+
+def ignores_its_device(settings):
+    return TorchPolicy({"uuid": "GPU-somewhere"})
+
+
+def stays_on_the_cpu(settings):
+    return IdlePolicy()
+
+
+def bare_context(settings):
+    import torch
+
+    torch.cuda.start()
+    return IdlePolicy()
+
+
+def falls_back_to_the_cpu(settings):
+    import torch
+
+    torch.cuda.available, torch.version.cuda = False, None
+    return IdlePolicy()
+
+
+def jax(settings):
+    """Needs 7 GiB, and takes 18 unless preallocation is off."""
+    if "preallocate" in settings.options:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "true"
+    held = (7 if os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") == "false" else 18) * GIB
+    partial = Path(os.environ["FAKE_LEDGER"], "partial")
+    partial.write_text(f"{os.environ['CUDA_VISIBLE_DEVICES']} {held}")
+    partial.replace(partial.with_name(str(os.getpid())))
+    device = SimpleNamespace(platform="gpu", device_kind="Fake", memory_stats=lambda: {"peak_bytes_in_use": 6 * GIB})
+    sys.modules["jax"] = SimpleNamespace(local_devices=lambda: [device], block_until_ready=lambda output: output)
+    sys.modules["jax._src.xla_bridge"] = SimpleNamespace(_backends={"cuda": None})
+    return IdlePolicy()

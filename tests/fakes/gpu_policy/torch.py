@@ -1,0 +1,100 @@
+"""Just enough of torch: a caching CUDA allocator that reports to the fake driver's ledger."""
+
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+__version__ = "0.0.fake"
+CONTEXT_BYTES = 2**29
+
+
+class Tensor:
+    pass
+
+
+class Event:
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self):
+        self.time_s = max(time.perf_counter(), cuda.busy_until_s)
+
+    def synchronize(self):
+        time.sleep(max(0, self.time_s - time.perf_counter()))
+
+    def elapsed_time(self, end):
+        assert end.time_s <= time.perf_counter(), "the event has not finished"
+        return (end.time_s - self.time_s) * 1e3
+
+
+class Cuda:
+    Event = Event
+
+    def __init__(self):
+        self.available, self.uuid = True, None
+        self.allocated = self.reserved = self.allocated_peak = self.reserved_peak = self.outside = 0
+        self.busy_until_s = 0
+
+    def start(self):
+        self.uuid = self.uuid or os.environ["CUDA_VISIBLE_DEVICES"]
+        self.report()
+
+    def allocate(self, size):
+        self.allocated += size
+        self.reserved = max(self.reserved, self.allocated)
+        self.allocated_peak = max(self.allocated_peak, self.allocated)
+        self.reserved_peak = max(self.reserved_peak, self.reserved)
+        self.start()
+
+    def report(self):
+        ledger = Path(os.environ["FAKE_LEDGER"])
+        held = CONTEXT_BYTES + self.reserved + self.outside
+        (ledger / "partial").write_text(f"{self.uuid} {held}")
+        (ledger / "partial").replace(ledger / str(os.getpid()))
+
+    def empty_cache(self):
+        self.reserved = self.allocated
+        self.report()
+
+    def reset_peak_memory_stats(self):
+        self.allocated_peak, self.reserved_peak = self.allocated, self.reserved
+
+    def synchronize(self):
+        time.sleep(max(0, self.busy_until_s - time.perf_counter()))
+
+    def get_device_properties(self, index):
+        return SimpleNamespace(name="Named by torch", uuid=self.uuid.removeprefix("GPU-").removeprefix("MIG-"))
+
+    def is_available(self):
+        return self.available
+
+    def is_initialized(self):
+        return self.uuid is not None
+
+    def current_device(self):
+        return 0
+
+    def memory_reserved(self):
+        return self.reserved
+
+    def max_memory_reserved(self):
+        return self.reserved_peak
+
+    def max_memory_allocated(self):
+        return self.allocated_peak
+
+
+cuda = Cuda()
+version = SimpleNamespace(cuda="12.8")
+backends = SimpleNamespace(
+    cudnn=SimpleNamespace(benchmark=False), cuda=SimpleNamespace(matmul=SimpleNamespace(fp32_precision="ieee"))
+)
+
+
+def set_grad_enabled(enabled):
+    pass
+
+
+def get_num_threads():
+    return 1

@@ -1,0 +1,124 @@
+"""Bad input leaves no record. A policy's fault leaves an incomplete one. Neither leaves a server."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support import QUICK, is_gone, started, vlaprof, wait_for, write_policy, write_weights
+
+NOTE_PID = "open('pid', 'w').write(str(os.getpid()))\n"
+
+
+def at_request_ten(statement):
+    return {"infer": f"if self.calls == 10:\n    {statement}\nreturn np.zeros((8, 7))"}
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause", "timed_requests"),
+    [
+        ({"load": "import not_installed"}, "No module named 'not_installed' (policy.py, line", 0),
+        ({"load": "raise RuntimeError('CUDA out of memory.')"}, "ran out of memory while loading", 0),
+        ({"load": "sys.exit(0)"}, "SystemExit", 0),
+        ({"load": "os._exit(7)"}, "exited with code 7", 0),
+        ({"body": "def describe(self): return {'integration_steps': 10}"}, "integration_steps was to be 4", 0),
+        ({"infer": "return 'error'"}, "not an array of numbers", 0),
+        ({"infer": "return np.zeros((2, 8, 7))"}, "shape (2, 8, 7)", 0),
+        ({"infer": "return np.zeros((0, 7))"}, "shape (0, 7)", 0),
+        (at_request_ten("return np.full((8, 7), np.nan)"), "NaN", 4),
+        (at_request_ten("return np.zeros((7, 7))"), "changed shape, from (8, 7) to (7, 7)", 4),
+        (at_request_ten("1 / 0"), "ZeroDivisionError", 4),
+        (at_request_ten("np.ones(2**50)"), "ran out of memory", 4),
+        (at_request_ten("import ctypes; ctypes.string_at(0)"), "Segmentation fault", 4),
+        (at_request_ten("os.kill(os.getpid(), 9)"), "runs out of memory", 4),
+        (at_request_ten("time.sleep(300)"), "raise --timeout", 4),
+    ],
+)
+def test_a_policys_fault_is_named_and_what_was_measured_is_kept(policy, cause, timed_requests):
+    size = write_weights("w.safetensors")
+    file = write_policy(**{**policy, "load": NOTE_PID + policy.get("load", "")})
+    result = vlaprof("run", file, *QUICK, "--steps", 4, "--timeout", 3, "--checkpoint", "w.safetensors", "--json")
+    record = result.json
+    assert (result.code, record["status"]) == (3, "incomplete")
+    assert cause in record["fault"] and cause in result.err
+    assert len(record["samples"]["request_ms"]) == timed_requests
+    assert record["summary"]["latency_p95_ms"] is record["summary"]["d_score"] is None
+    assert record["summary"]["weights_gb"] == size / 1e9
+    assert vlaprof("verify", next(Path("records").glob("*.json"))).code == 0
+    assert is_gone(int(Path("pid").read_text()))
+
+
+def test_a_hang_while_loading_ends_with_its_place_in_the_log():
+    result = vlaprof("run", write_policy(load="time.sleep(300)"), *QUICK, "--startup-timeout", 5)
+    assert result.code == 3 and "--startup-timeout" in result.err
+    assert "policy.py" in next(Path("records").glob("*.log")).read_text().split("\n", 1)[1]
+
+
+def test_a_first_request_may_take_longer_than_a_timed_one():
+    policy = write_policy(infer="time.sleep(3 if self.calls == 1 else 0)\nreturn np.zeros((8, 7))")
+    result = vlaprof("run", policy, *QUICK, "--timeout", 2, "--json")
+    assert result.code == 0 and result.json["samples"]["launches"][0]["first_request_ms"] >= 3000
+
+
+def test_a_file_that_does_not_parse_names_its_line():
+    Path("broken.py").write_text("x = 1\ndef load(:\n")
+    result = vlaprof("run", "broken.py", *QUICK)
+    assert result.code == 3 and "broken.py, line 2" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("nothing.py",), "does not exist"),
+        (("dem",), "POLICY is demo"),
+        (("nobody/nothing",), "Hugging Face did not supply it"),
+        ((".",), "not a LeRobot checkpoint"),
+        (("demo", "--option", "sise=1b"), "did you mean 'size'"),
+        (("policy.py", "--option", "size"), "KEY=VALUE"),
+        (("policy.py", "--protocol", "p.yaml"), "unknown key 'reqests' (did you mean 'requests'?)"),
+        (("policy.py", "--precision", "int8"), "Choose from fp32"),
+        (("policy.py", "--requests", "0"), "requests is 0"),
+        (("policy.py", "--device", "tpu"), "Choose auto"),
+        (("policy.py", "--device", "cuda:9"), "no such GPU"),
+        (("policy.py", "--python", "nowhere"), "not an interpreter"),
+        (("policy.py", "--checkpoint", "lfs.safetensors"), "git lfs pull"),
+        (("policy.py", "--out", "policy.py/records"), "Cannot write to the folder"),
+    ],
+)
+def test_bad_input_is_refused_before_the_policy_loads(arguments, cause):
+    write_policy(load=NOTE_PID)
+    Path("p.yaml").write_text("reqests: 5")
+    Path("lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    result = vlaprof("run", arguments[0], *QUICK, *arguments[1:], "--json")
+    assert result.code == 2
+    assert cause in result.err and cause in result.json["error"]
+    assert not list(Path().glob("records/*")) and not Path("pid").exists()
+
+
+ENDLESS = {
+    "load": """
+        import subprocess
+        child = subprocess.Popen(["sleep", "120"])
+        self.pids = f"{os.getpid()} {child.pid}"
+    """,
+    "infer": """
+        if self.calls == 10:
+            open("partial", "w").write(self.pids)
+            os.rename("partial", "pids")
+            time.sleep(120)
+        return np.zeros((8, 7))
+    """,
+}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_process_outlives_the_command(number):
+    with started("run", write_policy(**ENDLESS), *QUICK) as command:
+        wait_for(Path("pids").exists)
+        command.send_signal(number)
+        code = command.wait(30)
+    wait_for(lambda: all(is_gone(int(pid)) for pid in Path("pids").read_text().split()), timeout_s=10)
+    if number != signal.SIGKILL:
+        record = json.loads(next(Path("records").glob("*.json")).read_text())
+        assert (code, record["status"], len(record["samples"]["request_ms"])) == (128 + number, "incomplete", 4)

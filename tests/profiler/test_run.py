@@ -1,0 +1,249 @@
+"""`vlaprof run` on the CPU, as a user types it. Times are checked only from below: a sleep is never short."""
+
+import hashlib
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+from PIL import Image
+
+from tests.support import QUICK, ROOT, check, vlaprof, write_policy, write_weights
+
+MIB = 2**20
+
+
+def test_the_demo_gives_all_four_figures_and_a_record_that_verifies():
+    result = vlaprof("run", "demo", "--device", "cpu", "--requests", 200, "--steps", 1, "--warmup", 2)
+    (path,) = Path("records").glob("*.json")
+    record = json.loads(path.read_text())
+    summary = record["summary"]
+    assert result.code == 0
+    assert summary["latency_p95_ms"] == sorted(record["samples"]["request_ms"])[189]
+    assert summary["weights_gb"] == Path(record["weights"]["files"][0]["path"]).expanduser().stat().st_size / 1e9
+    assert 0.1 < summary["peak_memory_gib"] < 2
+    assert 0 < summary["d_score"] <= 100
+    assert record["protocol"]["integration_steps"] == 1
+    assert record["workload"]["sources"]["integration_steps"] == "reported"
+    rest = {key: value for key, value in record.items() if key != "id"}
+    assert record["id"] == hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    jsonschema.validate(record, json.loads((ROOT / "docs/record.schema.json").read_text()))
+    assert vlaprof("verify", path).code == 0
+    assert vlaprof("show", path).out in result.out
+    assert len(result.out.splitlines()) <= 30
+    for expected in ("200 requests", "load peak", "first request", "preprocess", "(L95)"):
+        assert expected in result.text
+
+
+def test_help_does_not_import_torch():
+    imports = vlaprof("run", "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert "typer" in imports
+    assert not any(name in imports for name in ("torch", "scipy", "numpy"))
+
+
+def test_preprocessing_is_part_of_the_round_trip_and_has_its_own_stage():
+    body = """
+        def preprocess(self, observation):
+            time.sleep(0.04)
+            return "prepared"
+        def postprocess(self, output):
+            time.sleep(0.005)
+            return {"actions": np.zeros((1, 8, 7))}
+    """
+    infer = "assert observation == 'prepared'; time.sleep(0.01); print('noise'); return object()"
+    record = vlaprof("run", write_policy(body, infer), *QUICK, "--json").json
+    stages = record["samples"]["stage_ms"]
+    assert record["summary"]["latency_p95_ms"] >= 55
+    assert min(stages["preprocess"]) >= 40 and 10 <= min(stages["model"]) < 40 and 5 <= min(stages["postprocess"]) < 40
+    assert "noise" in next(Path("records").glob("*.log")).read_text()
+
+
+def test_m_counts_a_brief_spike_in_one_request_and_not_one_during_load():
+    def measure(spike_mib):
+        infer = f"if self.calls == 15: np.ones({spike_mib} * 2**20, np.uint8)\nreturn np.zeros((8, 7))"
+        policy = write_policy(load="np.ones(900 * 2**20, np.uint8)", infer=infer)
+        summary = vlaprof("run", policy, *QUICK, "--json").json["summary"]
+        return summary["peak_memory_gib"] * 1024, summary["load_peak_gib"] * 1024
+
+    (plain_mib, load_mib), (spiked_mib, _) = measure(0), measure(400)
+    assert spiked_mib - plain_mib == pytest.approx(400, rel=0.02)
+    assert plain_mib < 200 and load_mib > 900
+
+
+def test_m_includes_the_policys_child_processes():
+    child = "import time; held = b'x' * 300 * 2**20; print(flush=True); time.sleep(60)"
+    load = f"import subprocess; self.child = subprocess.Popen([sys.executable, '-c', {child!r}], stdout=-1)\n"
+    record = vlaprof("run", write_policy(load=load + "self.child.stdout.readline()"), *QUICK, "--json").json
+    assert 300 < record["summary"]["peak_memory_gib"] * 1024 < 500
+    assert record["summary"]["memory_method"] == "process_tree"
+
+
+def test_few_requests_give_l95_but_no_d_and_meet_no_latency_budget():
+    write_weights("model.safetensors")
+    command = ("run", write_policy(), *QUICK, "--checkpoint", "model.safetensors", "--json")
+    result = vlaprof(*command)
+    summary = result.json["summary"]
+    assert (result.code, summary["d_score"], summary["d_coverage"]) == (0, None, 0.6)
+    assert summary["latency_p95_ms"] > 0 and "200" in summary["missing"]["d_score"]
+    assert check(result.json, "sample_count")["status"] == "warn"
+    assert vlaprof(*command, "--max-p95-ms", 10_000).code == 1
+
+
+@pytest.mark.parametrize(
+    ("budget", "code"),
+    [
+        (("--max-p95-ms", 10_000, "--max-memory-gib", 8), 0),
+        (("--max-p95-ms", 0.001), 1),
+        (("--max-memory-gib", 0.001), 1),
+        (("--min-d", 0), 1),
+    ],
+)
+def test_budgets_decide_the_exit_code_and_an_absent_figure_meets_none(budget, code):
+    result = vlaprof("run", write_policy(), *QUICK, "--requests", 200, *budget)
+    assert result.code == code
+    assert "--checkpoint" in result.text and "budget" in result.text
+
+
+def test_inputs_are_the_same_whatever_the_warm_up_and_never_repeat():
+    infer = """
+        import hashlib
+        for image in observation["images"].values():
+            image[0, 0] = image[0, 0]
+        digest = hashlib.md5(b"".join(image.tobytes() for image in observation["images"].values())).hexdigest()
+        print(digest, file=open(self.settings.options["log"], "a"))
+        return np.zeros((8, 7))
+    """
+    policy = write_policy(infer=infer)
+    records = [vlaprof("run", policy, *QUICK, "--warmup", n, "--option", f"log={n}", "--json").json for n in (1, 9)]
+    short, long = (Path(name).read_text().split() for name in "19")
+    assert short[-20:] == long[-20:]
+    assert len(set(long)) == len(long) > len(short)
+    assert records[0]["workload"]["inputs_sha256"] == records[1]["workload"]["inputs_sha256"]
+
+
+def test_the_users_frames_and_protocol_reach_the_policy():
+    Path("robot/frames/wrist").mkdir(parents=True)
+    Image.new("RGB", (64, 48), (200, 100, 50)).save("robot/frames/wrist/0.png")
+    Path("robot/arm.yaml").write_text("frames: frames/\nstate_dim: 6\ninstruction: 把杯子放好\nexecution_horizon: 4\n")
+    infer = """
+        image = observation["images"]["wrist"]
+        assert image.shape == (48, 64, 3) and (image // 2 == [100, 50, 25]).all()
+        assert observation["state"].shape == (6,) and observation["instruction"] == "把杯子放好"
+        return np.zeros((8, 7))
+    """
+    result = vlaprof("run", write_policy(infer=infer), *QUICK, "--protocol", "robot/arm.yaml", "--json")
+    protocol = result.json["protocol"]
+    assert (result.code, protocol["name"], protocol["prediction_horizon"]) == (0, "arm", 8)
+    assert check(result.json, "inputs")["status"] == "pass"
+
+
+def test_the_record_says_who_stated_each_setting():
+    body = "def describe(self): return {'precision': 'torch.bfloat16', 'backend': 'sdpa'}"
+    record = vlaprof("run", write_policy(body), *QUICK, "--steps", 4, "--json").json
+    assert record["workload"]["sources"] == {
+        "cameras": "default",
+        "state_dim": "default",
+        "precision": "reported",
+        "integration_steps": "declared",
+        "prediction_horizon": "reported",
+        "execution_horizon": "unstated",
+    }
+    assert (record["protocol"]["precision"], record["policy"]["details"]) == ("bf16", {"backend": "sdpa"})
+    assert check(record, "settings")["status"] == check(record, "inputs")["status"] == "warn"
+
+
+def test_a_policy_with_history_is_reset_once_an_episode():
+    Path("p.yaml").write_text("episode_steps: 30\nexecution_horizon: 4\n")
+    body = "def reset(self): print(self.calls, file=open('resets', 'a'))"
+    record = vlaprof("run", write_policy(body), *QUICK, "--protocol", "p.yaml", "--json").json
+    untimed = 1 + len(record["samples"]["launches"][0]["warmup_ms"])
+    episode = math.ceil(30 / 4)
+    assert [int(calls) - untimed for calls in Path("resets").read_text().split()][-3:] == [0, episode, 2 * episode]
+
+
+QUEUE = """
+    if not self.queue:
+        time.sleep(0.04)
+        self.queue = [np.zeros(7)] * 50
+    return self.queue.pop()
+"""
+
+
+def test_a_policy_with_an_action_queue_is_reset_before_every_request():
+    policy = write_policy("def reset(self): self.queue = []", QUEUE, "self.queue = []")
+    result = vlaprof("run", policy, *QUICK, "--json")
+    assert (result.code, result.json["workload"]["reset"]) == (0, "every_request")
+    assert min(result.json["samples"]["request_ms"]) >= 40
+
+
+@pytest.mark.parametrize("body", ["", "def reset(self): pass"])
+def test_a_queue_that_cannot_be_reset_withholds_l95(body):
+    result = vlaprof("run", write_policy(body, QUEUE, "self.queue = []"), *QUICK, "--json")
+    summary = result.json["summary"]
+    assert (result.code, result.json["status"], summary["latency_p95_ms"]) == (1, "complete", None)
+    assert "1 in 50" in summary["missing"]["latency_p95_ms"]
+
+
+def test_a_record_holds_no_secret_and_no_home_folder(tmp_path):
+    write_weights("model.safetensors")
+    body = (
+        "def describe(self): return {'note': os.environ['WANDB_API_KEY'], 'url': 'https://me:hunter2@host/x?sig=abc'}"
+    )
+    options = ("--option", "hf_token=s3cr3t", "--option", "unnorm_key=bridge_orig")
+    environment = {**os.environ, "HOME": str(tmp_path), "WANDB_API_KEY": "0123456789abcdef"}
+    policy = tmp_path / write_policy(body)
+    result = vlaprof("run", policy, *QUICK, *options, "--checkpoint", ".", "--json", env=environment)
+    assert result.code == 0
+    for private in ("s3cr3t", "hunter2", "sig=abc", "0123456789abcdef", str(tmp_path)):
+        assert private not in result.out
+    assert result.json["policy"]["options"]["unnorm_key"] == "bridge_orig"
+    assert result.json["weights"]["files"][0]["path"] == "~/model.safetensors"
+
+
+def test_a_name_stays_text_on_screen_and_inside_the_folder():
+    result = vlaprof("run", write_policy(), *QUICK, "--name", "../[bold]x\x1b[2J")
+    assert "../[bold]x\\x1b[2J" in result.out
+    assert len(list(Path("records").glob("*.json"))) == 1
+
+
+def test_modules_beside_the_policy_may_have_our_packages_names():
+    Path("servers").mkdir()
+    Path("servers/__init__.py").write_text("VALUE = 1")
+    for name in ("profiler.py", "protocols.py", "loadgen.py"):
+        Path(name).write_text("VALUE = 1")
+    load = "import servers, profiler, protocols, loadgen; assert servers.VALUE == profiler.VALUE == 1"
+    assert vlaprof("run", write_policy(load=load), *QUICK).code == 0
+
+
+def test_proxy_variables_are_ignored():
+    environment = {**os.environ, "HTTP_PROXY": "unusable", "ALL_PROXY": "unusable", "NO_PROXY": ""}
+    assert vlaprof("run", write_policy(), *QUICK, env=environment).code == 0
+
+
+def test_an_interpreter_that_lacks_the_servers_needs_gets_the_install_line():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    result = vlaprof("run", write_policy(), *QUICK, "--python", "bare/bin/python")
+    assert result.code == 2
+    assert "bare/bin/python -m pip install fastapi uvicorn numpy prometheus-client" in result.err
+
+
+def test_the_users_own_anchors_are_used_and_kept():
+    Path("s.yaml").write_text(
+        "version: mine\nweights_gb: {best: 0.000001, worst: 0.0001, weight: 1}\n"
+        "peak_memory_gib: {best: 1, worst: 2, weight: 0}\nlatency_p95_ms: {best: 1, worst: 2, weight: 0}\n"
+    )
+    size = write_weights("w.safetensors", 10_000)
+    options = ("--requests", 200, "--checkpoint", "w.safetensors", "--scoring", "s.yaml", "--json")
+    record = vlaprof("run", write_policy(), *QUICK, *options).json
+    assert record["summary"]["d_score"] == pytest.approx(100 * math.log(1e5 / size) / math.log(100))
+    assert record["scoring"]["version"] == "mine"
+
+
+def test_the_example_policy_runs_with_the_example_protocol():
+    examples = ROOT / "examples"
+    result = vlaprof("run", examples / "policy.py", *QUICK, "--protocol", examples / "my-robot.yaml", "--json")
+    assert (result.code, result.json["workload"]["reply_shape"]) == (0, [50, 14])

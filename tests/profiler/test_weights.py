@@ -1,0 +1,171 @@
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import write_weights
+from vlaprof.profiler.measure.weights.inventory import Inventory
+from vlaprof.profiler.measure.weights.locating import locate
+from vlaprof.protocols.errors import InputError
+
+
+def make(*names):
+    for name in names:
+        write_weights(f"ck/{name}")
+
+
+def index(folder, *shards, name="model.safetensors.index.json"):
+    Path(folder, name).write_text(json.dumps({"weight_map": {f"t{n}": shard for n, shard in enumerate(shards * 2)}}))
+
+
+def count(*checkpoints, reported=()):
+    return Inventory([locate(name) for name in checkpoints]).count([Path(path).absolute() for path in reported])
+
+
+def counted(weights):
+    return sorted(str(Path(file.path).relative_to(Path("ck").absolute())) for file in weights.files)
+
+
+@pytest.mark.parametrize(
+    ("loaded", "left"),
+    [
+        (["model.safetensors"], ["pytorch_model.bin", "tf_model.h5", "flax_model.msgpack", "model.fp16.safetensors"]),
+        (
+            ["model.safetensors"],
+            ["optimizer.pt", "scheduler.pt", "rng_state_0.pth", "training_args.bin", "metadata.pt"],
+        ),
+        (["model.safetensors"], ["original/consolidated.00.pth", "checkpoint-500/model.safetensors", "onnx/m.onnx"]),
+        (["model.safetensors"], ["pytorch_model_fsdp_0/__0_0.safetensors", "params/manifest.ocdbt"]),
+        (["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"], ["consolidated.safetensors"]),
+        (["encoder.safetensors", "head.pt"], ["encoder.pt"]),
+        (["text_encoder/model.safetensors", "vae/diffusion_pytorch_model.safetensors"], []),
+        (["action_head--150000_checkpoint.pt", "model.safetensors", "proprio_projector--150000_checkpoint.pt"], []),
+        (["params/_METADATA", "params/ocdbt.process_0/d/0a"], ["train_state/_METADATA", "assets/norm_stats.json"]),
+        (["model.onnx", "model.onnx_data"], []),
+        (["weights.npz"], []),
+        (
+            [
+                "checkpoints/020000/pretrained_model/model.safetensors",
+                "checkpoints/020000/pretrained_model/policy_preprocessor_step_3_normalizer_processor.safetensors",
+                "checkpoints/020000/pretrained_model/policy_preprocessor_step_5_normalizer_processor.safetensors",
+            ],
+            ["checkpoints/020000/training_state/optimizer_state.safetensors"],
+        ),
+    ],
+)
+def test_only_what_inference_loads_is_counted(loaded, left):
+    make(*loaded, *left)
+    weights, _ = count("ck")
+    assert (counted(weights), weights.absent) == (loaded, None)
+    explained = [Path(skipped.path) for skipped in weights.skipped]
+    for name in left:
+        assert name.endswith(".json") or any(Path("ck", name).absolute().is_relative_to(path) for path in explained)
+
+
+def test_a_hub_cache_counts_the_current_revision_once():
+    repo = Path("models--org--name")
+    files = {
+        "new/model-00001-of-00002.safetensors": 1_500_000,
+        "new/model-00002-of-00002.safetensors": 500_000,
+        "new/pytorch_model.bin": 2_000_000,
+        "new/training_state/optimizer_state.safetensors": 4_000_000,
+        "old/model.safetensors": 2_000_000,
+    }
+    (repo / "blobs").mkdir(parents=True)
+    for number, (name, size) in enumerate(files.items()):
+        blob, link = repo / "blobs" / str(number), repo / "snapshots" / name
+        blob.write_bytes(bytes(size))
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(blob.absolute())
+    index(repo / "snapshots/new", *(Path(name).name for name in list(files)[:2]))
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text("new")
+    weights, _ = count(str(repo))
+    assert sum(file.bytes for file in weights.files) == 2_000_000
+    assert weights.files[1].sha256 == hashlib.sha256(bytes(500_000)).hexdigest()
+    assert len(weights.skipped) == 2
+    (repo / "blobs/1").unlink()
+    with pytest.raises(InputError, match="broken link"):
+        count(str(repo))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        (
+            "checkpoints/010000/pretrained_model/model.safetensors",
+            "checkpoints/020000/pretrained_model/model.safetensors",
+        ),
+        ("checkpoint-500/model.safetensors", "checkpoint-1000/model.safetensors"),
+        ("policy_epoch_100_seed_0.ckpt", "policy_epoch_200_seed_0.ckpt"),
+        ("policy_best.ckpt", "policy_last.ckpt"),
+        ("epoch=0100-score=0.9.ckpt", "latest.ckpt"),
+        ("checkpoints/steps_5000_pytorch_model.pt", "checkpoints/steps_10000_pytorch_model.pt"),
+        ("model.pt", "model_ema.pt"),
+        ("vla.Q4_K_M.gguf", "vla.Q8_0.gguf"),
+    ],
+)
+def test_a_folder_of_several_checkpoints_is_refused_with_them_listed(names):
+    make(*names)
+    with pytest.raises(InputError, match=r"holds 2 checkpoints: .*, .* Name one"):
+        count("ck")
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_a_missing_shard_is_refused(indexed):
+    make("model-00001-of-00002.safetensors")
+    if indexed:
+        index("ck", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors")
+    with pytest.raises(InputError, match=r"shard is missing.*00002-of-00002"):
+        count("ck")
+
+
+def test_a_cut_download_is_refused():
+    make("model.safetensors")
+    file = Path("ck/model.safetensors")
+    file.write_bytes(file.read_bytes()[:-10])
+    with pytest.raises(InputError, match="cut short"):
+        count("ck")
+
+
+def test_a_pickle_counts_whole_with_a_warning():
+    make("policy.pt")
+    weights, check = count("ck/policy.pt")
+    assert (len(weights.files), check.status) == (1, "warn")
+
+
+def test_an_adapter_brings_its_base_or_leaves_w_absent():
+    make("lora/adapter_model.safetensors", "base/model.safetensors")
+    config = Path("ck/lora/adapter_config.json")
+    config.write_text(json.dumps({"base_model_name_or_path": "ck/base"}))
+    assert [file.main for file in count("ck/lora")[0].files] == [True, False]
+    config.write_text(json.dumps({"base_model_name_or_path": "/gone/base"}))
+    assert "/gone/base" in count("ck/lora")[0].absent
+    assert count("ck/lora", "ck/base")[0].absent is None
+
+
+def test_weights_known_to_be_elsewhere_leave_w_absent():
+    make("model.safetensors")
+    Path("ck/config.json").write_text('{"type": "fastwam"}')
+    assert "VAE" in count("ck")[0].absent
+
+
+def test_what_the_policy_reports_narrows_a_folder_and_adds_to_it():
+    make("run/arm.safetensors", "run/leg.safetensors", "encoder.safetensors")
+    weights, _ = count("ck/run", reported=["ck/run/arm.safetensors", "ck/encoder.safetensors"])
+    assert [(Path(file.path).name, file.main) for file in weights.files] == [
+        ("arm.safetensors", True),
+        ("encoder.safetensors", False),
+    ]
+
+
+def test_a_file_named_twice_counts_once():
+    make("model.safetensors")
+    Path("link.safetensors").symlink_to("ck/model.safetensors")
+    assert len(count("ck", "link.safetensors", "ck/model.safetensors")[0].files) == 1
+
+
+def test_a_folder_without_weights_gives_no_w():
+    Path("ck").mkdir()
+    assert "No weight file" in count("ck")[0].absent

@@ -1,0 +1,110 @@
+"""Helpers for tests that use vlaprof as a user does."""
+
+import json
+import re
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+from safetensors.numpy import save_file
+
+ROOT = Path(__file__).parents[1]
+VLAPROF = [str(Path(sys.executable).with_name("vlaprof"))]
+QUICK = ("--device", "cpu", "--requests", "20", "--warmup", "2")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        """Both streams on one line, whatever the terminal's width."""
+        return " ".join((self.out + self.err).split())
+
+
+def vlaprof(*arguments, **options):
+    done = subprocess.run([*VLAPROF, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def write_policy(body="", infer="return np.zeros((8, 7))", load="", name="policy.py"):
+    """A policy file in the working folder. `self.calls` counts requests, from 1."""
+    source = f"""
+import os, sys, time
+import numpy as np
+
+class Policy:
+    def __init__(self, settings):
+        self.settings, self.calls = settings, 0
+{textwrap.indent(textwrap.dedent(load), " " * 8)}
+
+    def infer(self, observation):
+        self.calls += 1
+{textwrap.indent(textwrap.dedent(infer), " " * 8)}
+
+{textwrap.indent(textwrap.dedent(body), " " * 4)}
+
+def load(settings):
+    return Policy(settings)
+"""
+    Path(name).write_text(source)
+    return name
+
+
+def write_weights(path, data_bytes=1000):
+    """A real safetensors file. Returns its size."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    save_file({"weight": np.ones(data_bytes, np.uint8)}, path)
+    return Path(path).stat().st_size
+
+
+def check(record, name):
+    return next(each for each in record["checks"] if each["name"] == name)
+
+
+def wait_for(condition, timeout_s=60):
+    deadline_s = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def started(*arguments, command=VLAPROF):
+    with subprocess.Popen(
+        [*command, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def hosted(*arguments):
+    """The URL of a running `vlaprof host`."""
+    with started("host", *arguments, "--port", 0, "--device", "cpu") as process:
+        lines = iter(process.stderr.readline, "")
+        yield next(match[0] for line in lines if (match := re.search(r"http://[\d.]+:\d+", line)))
