@@ -37,6 +37,7 @@ def test_a_file_as_people_save_it_gives_the_same_protocol(variant):
         ("cameras: {head: {height: 20000, width: 20000}}", "limit is 64 MiB"),
         ("prediction_horizon: 8\nexecution_horizon: 9", "more than prediction_horizon"),
         ("control_hz: 12,5", "control_hz is '12,5'"),
+        ("seed:\xa01\nwarmup: 2", "no-break space"),
         ("", "key: value"),
         ("instruction: é".encode("cp1252"), "Save it as UTF-8"),
         ("#" * 2**21, "larger than 1 MiB"),

@@ -40,7 +40,8 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = "YAML allows no tab here; use spaces" if "'\\t'" in str(error.problem) else error.problem
-        raise InputError(f"{path}{line}: {problem}.") from error
+        hint = " The file has a no-break space; type an ordinary one." if "\xa0".encode() in content else ""
+        raise InputError(f"{path}{line}: {problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:

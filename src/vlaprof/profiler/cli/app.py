@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -186,6 +187,8 @@ def schema() -> None:
 
 def main() -> None:
     interrupt_on_termination()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="vlaprof")
     except VlaprofError as error:
