@@ -4,7 +4,7 @@ PEER_PYTHON ?= 3.12
 BIN := .venv/bin
 PEERS := $(patsubst tests/peers/environments/%.txt,.peers/%/installed,$(wildcard tests/peers/environments/*.txt))
 
-.PHONY: demo test test-peers lint schema
+.PHONY: demo test test-peers lint schema benchmarks
 
 demo: .venv/installed
 	$(BIN)/vlaprof run demo
@@ -23,6 +23,10 @@ lint: .venv/installed
 
 schema: .venv/installed
 	$(BIN)/vlaprof schema > docs/record.schema.json
+
+benchmarks: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements.txt
+	for name in accuracy overhead mlperf scaling gate; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,21 +1,13 @@
 """Holds L95 and M against a policy's own account of them, and times the demo. Run it on a quiet machine."""
 
-import json
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from support import POLICY, run
+
 from vlaprof.profiler.record.statistics import percentile
-
-POLICY = Path(__file__).with_name("known_policy.py")
-
-
-def run(folder, policy, *arguments, **options):
-    pairs = [word for key, value in options.items() for word in ("--option", f"{key}={value}")]
-    command = [sys.executable, "-m", "vlaprof", "run", policy, "--device", "cpu", "--out", folder, "--json"]
-    return json.loads(subprocess.run([*command, *arguments, *pairs], capture_output=True, check=True).stdout)
 
 
 def main():

@@ -1,5 +1,6 @@
 """A policy whose true latency and memory are known, because it reports them itself."""
 
+import random
 import time
 from pathlib import Path
 
@@ -11,6 +12,8 @@ MIB = 2**20
 class Known:
     def __init__(self, options):
         self.sleep_s, self.spike_mib = float(options.get("sleep_ms", 0)) / 1e3, int(options.get("spike_mib", 0))
+        self.sleep_s *= float(options.get("slowdown", 1))
+        self.jitter = float(options.get("jitter", 0))
         self.truth = Path(options["truth"]).open("w", buffering=1) if "truth" in options else None  # noqa: SIM115
         np.ones(int(options.get("load_spike_mib", 0)) * MIB, np.uint8)
         self.weights = np.ones(int(options.get("weights_mib", 0)) * MIB, np.uint8)
@@ -25,7 +28,7 @@ class Known:
             del spike
             print("resident_kib", resident_kib, "spike_ms", (time.perf_counter() - started_s) * 1e3, file=self.truth)
         if self.sleep_s:
-            time.sleep(self.sleep_s)
+            time.sleep(self.sleep_s * random.lognormvariate(0, self.jitter))
         if self.truth and not self.spike_mib:
             print((time.perf_counter() - started_s) * 1e3, file=self.truth)
         return self.actions

@@ -8,8 +8,19 @@ from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.record.sealing import seal
 from vlaprof.protocols.protocol import Protocol
 
+WORKLOAD = Workload(sources={}, inputs_sha256="0", request_bytes=1, reply_shape=(8, 7), reset="never")
 
-def make_record(*launches_ms, weights_gb=7.766, memory_gib=14.4, protocol=None, limits=None, **changes):
+
+def make_record(
+    *launches_ms,
+    weights_gb=7.766,
+    memory_gib=14.4,
+    protocol=None,
+    limits=None,
+    basis="released",
+    late_ms=None,
+    **changes,
+):
     launches_ms = [[float(value) for value in series] for series in launches_ms]
     span = MemorySpan(method="nvml_process", held_bytes=[round(memory_gib * 2**30)], after_requests=[0])
     launches = [
@@ -20,7 +31,8 @@ def make_record(*launches_ms, weights_gb=7.766, memory_gib=14.4, protocol=None, 
             warmup_ms=[],
             load_memory=span,
             memory=span,
-            memory_basis="released",
+            memory_basis=basis,
+            surroundings=None,
         )
         for series in launches_ms
     ]
@@ -32,7 +44,7 @@ def make_record(*launches_ms, weights_gb=7.766, memory_gib=14.4, protocol=None, 
         "fault": None,
         "checks": [],
         "protocol": Protocol(requests=len(launches_ms[0]), **protocol or {}),
-        "workload": Workload(sources={}, inputs_sha256="0", request_bytes=1, reply_shape=(8, 7), reset="never"),
+        "workload": WORKLOAD,
         "policy": Policy(kind="file", source="policy.py", file_sha256=None, options={}, details={}),
         "weights": Weights(files=[WeightFile(path="w", bytes=round(weights_gb * 1e9), sha256="0", main=True)]),
         "device": Device(kind="cuda", model="Fake A"),
@@ -42,6 +54,8 @@ def make_record(*launches_ms, weights_gb=7.766, memory_gib=14.4, protocol=None, 
         "environment": {},
         "scoring": load_scoring(),
         "command": ["vlaprof", "run", "policy.py"],
-        "samples": Samples(request_ms=pooled_ms, stage_ms={"model": pooled_ms}, cuda_stage_ms={}, launches=launches),
+        "samples": Samples(
+            request_ms=pooled_ms, stage_ms={"model": pooled_ms}, cuda_stage_ms={}, late_ms=late_ms, launches=launches
+        ),
     }
     return seal(Evidence(**fields | changes), limits or {})

@@ -5,6 +5,7 @@ Processes allocate by writing "UUID BYTES" to a file in the ledger that is named
 
 import ctypes
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +31,11 @@ class Card:
     lists: str = "pid"
     """How our processes are listed: pid, host_pid, thread_without_memory, without_memory, junk or nothing."""
     slices: list | None = None
+    displays: dict = field(default_factory=dict)
+    """Processes that are only in the graphics list."""
+    busy_percent: Callable[[], int] = lambda: 0
+    clock_event_reasons: int = 0
+    has_sensors: bool = True
 
 
 class Driver:
@@ -121,7 +127,7 @@ class Driver:
         return card.memory_error
 
     def _used(self, card):
-        return card.unlisted + sum(card.others.values()) + sum(self.allocations(card).values())
+        return card.unlisted + sum((card.others | card.displays).values()) + sum(self.allocations(card).values())
 
     def _listed(self, card):
         listed = dict(card.others)
@@ -137,7 +143,13 @@ class Driver:
         return listed
 
     def _DeviceGetComputeRunningProcesses_v3(self, handle, count, entries):
-        listed = self._listed(self._card(handle))
+        return self._fill(self._listed(self._card(handle)), count, entries)
+
+    def _DeviceGetGraphicsRunningProcesses_v3(self, handle, count, entries):
+        # A process that is in two lists must count once.
+        return self._fill(self._listed(self._card(handle)) | self._card(handle).displays, count, entries)
+
+    def _fill(self, listed, count, entries):
         count.value = len(listed)
         if entries is None:
             return pynvml.NVML_ERROR_INSUFFICIENT_SIZE if listed else OK
@@ -145,8 +157,33 @@ class Driver:
             entry.pid, entry.usedGpuMemory = pid, size
         return OK
 
-    # A process that is in two lists must count once.
-    _DeviceGetGraphicsRunningProcesses_v3 = _DeviceGetComputeRunningProcesses_v3
-
     def _DeviceGetMPSComputeRunningProcesses_v3(self, handle, count, entries):
         return NOT_SUPPORTED
+
+    def _sense(self, handle, out, value):
+        out.value = value
+        return OK if self._card(handle).has_sensors else NOT_SUPPORTED
+
+    def _DeviceGetUtilizationRates(self, handle, rates):
+        rates.gpu = self._card(handle).busy_percent()
+        return OK if self._card(handle).has_sensors else NOT_SUPPORTED
+
+    def _DeviceGetClockInfo(self, handle, kind, out):
+        return self._sense(handle, out, 1980 if kind.value == pynvml.NVML_CLOCK_SM else 2619)
+
+    def _DeviceGetTemperature(self, handle, sensor, out):
+        return self._sense(handle, out, 61)
+
+    def _DeviceGetPowerUsage(self, handle, out):
+        return self._sense(handle, out, 200_000)
+
+    def _DeviceGetEnforcedPowerLimit(self, handle, out):
+        return self._sense(handle, out, 450_000)
+
+    def _DeviceGetTotalEnergyConsumption(self, handle, out):
+        return self._sense(handle, out, round(time.perf_counter() * 200_000))
+
+    def _DeviceGetCurrentClocksEventReasons(self, handle, out):
+        return self._sense(handle, out, self._card(handle).clock_event_reasons)
+
+    _DeviceGetCurrentClocksThrottleReasons = _DeviceGetCurrentClocksEventReasons

@@ -9,42 +9,15 @@ import pynvml
 import pytest
 
 from tests.fakes.driver import GIB, NOT_SUPPORTED, Card
+from tests.fakes.gpu_run import POLICY, OnMeasuring, measure, status_of
 from tests.support import ROOT, started, wait_for
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.doctor import examine
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.run import RunSettings, run
-from vlaprof.profiler.record.store import read_record
 from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.protocol import Protocol
 
-POLICY = ROOT / "tests/fakes/gpu_policy/policy.py"
 B = "GPU-bbbbbbbb-0000-0000-0000-000000000000"
-
-
-class OnMeasuring(Progress):
-    def __init__(self, action):
-        self.action = action
-
-    def phase(self, text):
-        if text.startswith("Measuring"):
-            self.action()
-
-
-def measure(function="load", device="auto", requests=10, progress=None, **options):
-    settings = RunSettings(
-        policy=f"{POLICY}:{function}",
-        protocol=Protocol(requests=requests, warmup=2),
-        device=device,
-        options={key: str(value) for key, value in options.items()},
-    )
-    outcome = run(settings, progress or Progress())
-    assert read_record(outcome.slot.record_path) == outcome.record
-    return outcome
-
-
-def status_of(record, name):
-    return next(check.status for check in record.checks if check.name == name)
 
 
 @pytest.mark.parametrize(
@@ -248,11 +221,11 @@ def test_cuda_events_put_queued_kernels_in_the_model_stage(install_driver):
     assert min(samples.stage_ms["model"]) < 50
 
 
-def test_no_process_list_is_read_during_a_request(install_driver, tmp_path):
+def test_only_the_cheap_memory_query_is_made_during_a_request(install_driver, tmp_path):
     driver = install_driver()
     record = measure(requests=50, sleep_s=0.05, spans=tmp_path / "spans").record
     spans = [tuple(map(float, line.split())) for line in (tmp_path / "spans").read_text().splitlines()]
-    listings = [at_s for symbol, at_s in driver.calls if "RunningProcesses" in symbol]
+    listings = [at_s for symbol, at_s in driver.calls if "MemoryInfo" not in symbol]
     assert any(spans[-40][0] < at_s < spans[-1][0] for at_s in listings)
     assert not [at_s for at_s in listings for start_s, end_s in spans if start_s <= at_s <= end_s]
     assert record.samples.launches[0].memory.poll_count > 0

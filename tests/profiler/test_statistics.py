@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.simulation import latencies_ms, true_p95_ms
 from vlaprof.profiler.record.statistics import p95_interval, percentile
+from vlaprof.protocols.protocol import Protocol
 
 
 @pytest.mark.parametrize(("count", "rank"), [(1, 1), (19, 19), (20, 19), (60, 57), (200, 190), (501, 476)])
@@ -18,9 +20,32 @@ def evenly_mixed(count):
     ("count", "ranks"), [(100, (90, 100)), (200, (184, 197)), (500, (465, 485)), (1000, (936, 964))]
 )
 def test_independent_samples_get_the_textbook_ranks(count, ranks):
-    assert p95_interval(evenly_mixed(count)) == ranks
+    assert p95_interval([evenly_mixed(count)]) == ranks
 
 
 def test_too_few_samples_have_no_upper_end():
-    assert p95_interval(evenly_mixed(58)) == (51, None)
-    assert p95_interval([5.0]) == (None, None)
+    assert p95_interval([evenly_mixed(58)]) == (51, None)
+    assert p95_interval([[5.0]]) == (None, None)
+
+
+def covers(interval, truth):
+    low, high = interval
+    return (low or 0) <= truth <= (high or np.inf)
+
+
+@pytest.mark.parametrize("rho", [0, 0.3, 0.5, 0.7, 0.8, 0.9])
+def test_the_interval_covers_the_truth_for_correlated_latencies(rho):
+    runs = latencies_ms(np.random.default_rng(0), 2000, Protocol().requests, rho=rho, spread=0.2)
+    intervals = [p95_interval([run]) for run in runs]
+    assert np.mean([covers(interval, true_p95_ms(0.2)) for interval in intervals]) >= 0.92
+    if rho <= 0.5:
+        assert np.mean([None not in interval for interval in intervals]) >= 0.9
+
+
+@pytest.mark.parametrize("launches", [2, 3, 5])
+@pytest.mark.parametrize(("spread", "launch_spread", "rho"), [(0.1, 0, 0), (0.1, 0.03, 0.95), (0.01, 0.03, 0.5)])
+def test_launches_carry_their_differences_into_an_interval_with_both_ends(launches, spread, launch_spread, rho):
+    random = np.random.default_rng(0)
+    intervals = [p95_interval(latencies_ms(random, launches, 500, rho, spread, launch_spread)) for _ in range(1000)]
+    assert np.mean([covers(interval, true_p95_ms(spread, launch_spread)) for interval in intervals]) >= 0.92
+    assert all(None not in interval for interval in intervals)

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from vlaprof.loadgen.client import Client
 from vlaprof.loadgen.clock import Clock
 from vlaprof.loadgen.replies import ReplyValidator
+from vlaprof.loadgen.schedule import Schedule
 from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.observation import Observation
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    sent_s: float
     request_ms: float
+    late_ms: float
+    """Against the schedule, and 0 without one."""
     stage_ms: dict[str, float]
     cuda_stage_ms: dict[str, float]
 
@@ -32,15 +34,23 @@ class Sender:
         """The number of requests between resets. None for a policy that is never reset."""
         self._client = client
         self._sent_since_reset = 0
+        self._schedule: Schedule | None = None
+        self._replied_s = 0.0
+
+    def pace(self, rate_hz: float | None) -> None:
+        """Starts a fresh schedule, or with None sends back to back."""
+        self._schedule = Schedule(self.clock, rate_hz) if rate_hz else None
 
     def send(self, observation: Observation, timeout_s: float) -> Sample:
+        due_s = self._schedule.wait(self._replied_s) if self._schedule else None
         sent_s = self.clock.now_s()
         reply = self._client.infer(observation, timeout_s)
-        request_ms = (self.clock.now_s() - sent_s) * 1e3
+        self._replied_s = self.clock.now_s()
         self.validator.check(reply.actions)
         self.request_bytes = reply.request_bytes
         self._sent_since_reset += 1
-        return Sample(sent_s, request_ms, reply.stage_ms, reply.cuda_stage_ms)
+        late_ms = 0.0 if due_s is None else max(0.0, sent_s - due_s) * 1e3
+        return Sample((self._replied_s - sent_s) * 1e3, late_ms, reply.stage_ms, reply.cuda_stage_ms)
 
     def send_untimed(self, timeout_s: float | None = None) -> Sample:
         self.reset_if_due()

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from vlaprof.loadgen.sender import Sample, Sender
 
 
-def send_timed(sender: Sender, count: int) -> Iterator[Sample]:
+def send_timed(sender: Sender, count: int, rate_hz: float | None = None) -> Iterator[Sample]:
     """Whatever the caller does between two samples is outside every timed span."""
     if sender.reset_every:
         sender.reset()
+    sender.pace(rate_hz)
     for index in range(count):
         sender.reset_if_due()
         observation = sender.inputs.timed(index)

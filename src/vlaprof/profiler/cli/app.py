@@ -11,7 +11,7 @@ import typer
 from vlaprof import __version__
 from vlaprof.profiler.cli import options, terminal
 from vlaprof.profiler.measure.signals import Terminated, interrupt_on_termination
-from vlaprof.protocols.errors import VlaprofError
+from vlaprof.protocols.errors import InputError, VlaprofError
 
 app = typer.Typer(
     help="Measure a robot policy's weight size W, peak memory M and p95 latency L95, with a record to check.",
@@ -49,6 +49,9 @@ def run(
     steps: options.Steps = None,
     requests: options.Requests = None,
     warmup: options.Warmup = None,
+    rate: options.Rate = None,
+    launches: options.Launches = 1,
+    shared_gpu: options.SharedGpu = False,
     max_p95_ms: options.MaxP95 = None,
     max_memory_gib: options.MaxMemory = None,
     min_d: options.MinD = None,
@@ -76,6 +79,9 @@ def run(
         device=device,
         python=python,
         timeouts=Timeouts(request_s=timeout, startup_s=startup_timeout),
+        rate_hz=rate,
+        launches=launches,
+        shared_gpu=shared_gpu,
         name=name,
         out=out.expanduser(),
         scoring=scoring,
@@ -154,6 +160,32 @@ def verify(record: options.RecordPath, as_json: options.Json = False) -> None:
         terminal.say(f"{record} is consistent: its id matches, and its summary follows from its readings.")
         if verified.fault:
             terminal.say(f"It records an incomplete run. {verified.fault}")
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The baseline's record.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The record under test.")],
+    tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="How much slower L95 may be.")] = "5%",
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="A difference that is the thing compared, such as steps.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Tell whether NEW is slower than OLD. Exit 0 if not, 1 if it is, 4 if the records cannot tell."""
+    from vlaprof.profiler.cli.comparison import render, to_markdown
+    from vlaprof.profiler.compare import comparison
+    from vlaprof.profiler.record.store import read_record
+
+    if markdown and as_json:
+        raise InputError("Choose one of --markdown and --json.")
+    result = comparison.compare(read_record(old), read_record(new), options.parse_tolerance(tolerance), vary or [])
+    if as_json or markdown:
+        print(result.model_dump_json(indent=1) if as_json else to_markdown(result))
+    else:
+        terminal.show(render(result))
+    raise typer.Exit(comparison.EXIT_CODES[result.verdict])
 
 
 @app.command()

@@ -17,6 +17,12 @@ def positive(value: float | None) -> float | None:
     return value
 
 
+def _rate(value: float | None) -> float | None:
+    if value is not None and not 0.001 <= value <= 100_000:
+        raise typer.BadParameter("it must be from 0.001 to 100,000.")
+    return value
+
+
 def _score(value: float | None) -> float | None:
     if value is not None and not 0 <= value <= 100:
         raise typer.BadParameter("it must be from 0 to 100.")
@@ -61,6 +67,15 @@ Warmup = Annotated[
     typer.Option(help="The least number of warm-up requests: 20 by default.", rich_help_panel=_WORKLOAD),
 ]
 
+Rate = Annotated[
+    float | None,
+    typer.Option(metavar="HZ", callback=_rate, help="Send on a schedule, not back to back.", rich_help_panel=_WORKLOAD),
+]
+Launches = Annotated[
+    int, typer.Option(min=1, max=100, help="Repeat in this many fresh server processes.", rich_help_panel=_WORKLOAD)
+]
+SharedGpu = Annotated[bool, typer.Option("--shared-gpu", help="Measure although others keep the GPU busy.")]
+
 MaxP95 = Annotated[float | None, typer.Option(callback=positive, help="The most L95.", rich_help_panel=_BUDGETS)]
 MaxMemory = Annotated[float | None, typer.Option(callback=positive, help="The most M.", rich_help_panel=_BUDGETS)]
 MinD = Annotated[float | None, typer.Option(callback=_score, help="The least D.", rich_help_panel=_BUDGETS)]
@@ -84,3 +99,16 @@ def parse_options(pairs: list[str] | None) -> dict[str, str]:
         if options.setdefault(key.strip(), value) != value:
             raise InputError(f"--option {key} is given twice, with different values. Keep one.")
     return options
+
+
+def parse_tolerance(text: str) -> float:
+    """As a share. A bare 0.05 could mean 5% or a twentieth of one, so it is refused."""
+    try:
+        percent = float(text.strip().removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent <= 1000:
+        raise InputError(f"--tolerance is '{text}'. Give a percentage, such as 5%.")
+    if 0 < percent < 1 and "%" not in text:
+        raise InputError(f"--tolerance {text} is ambiguous. Write {percent * 100:g}% or {percent:g}%.")
+    return percent / 100

@@ -7,9 +7,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from vlaprof.profiler.cli.cadence import describe_cadence, describe_pacing
+from vlaprof.profiler.cli.numbers import number, span
 from vlaprof.profiler.cli.terminal import plain
 from vlaprof.profiler.record.budgets import budgeted_value
-from vlaprof.profiler.record.schema import Budget, Interval, Record
+from vlaprof.profiler.record.schema import Budget, Record
 from vlaprof.profiler.record.scoring import SYMBOLS
 from vlaprof.profiler.record.statistics import percentile
 
@@ -27,18 +29,9 @@ _BUDGETS = {"max_p95_ms": ("L95", "≤", " ms"), "max_memory_gib": ("M", "≤", 
 
 def render(record: Record, with_fault: bool = True) -> RenderableType:
     title = plain(record.name, "bold") + plain(f" on {record.device.model} ({record.device.kind})", "not bold")
-    blocks = [_figures(record), _stages(record), _verdicts(record, with_fault)]
+    blocks = [_figures(record), _stages(record), _remarks(record), _verdicts(record, with_fault)]
     spaced = [part for block in blocks if block.row_count for part in (Text(), block)]
     return Group(title, *(plain(line) for line in _workload(record)), *spaced)
-
-
-def number(value: float) -> str:
-    """Three significant digits, or every digit before the point."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}" if abs(value) >= 1e-4 else f"{value:.2g}"
-
-
-def span(interval: Interval) -> str:
-    return " to ".join("–" if end is None else number(end) for end in interval)
 
 
 def _workload(record: Record) -> Iterator[str]:
@@ -59,6 +52,8 @@ def _workload(record: Record) -> Iterator[str]:
         *stated("prediction_horizon", f"predicts {protocol.prediction_horizon}"),
         *stated("execution_horizon", f"executes {protocol.execution_horizon}"),
         *(["reset before every request"] if record.workload.reset == "every_request" else []),
+        *([f"sent at {record.workload.rate_hz:g} Hz"] if record.workload.rate_hz else []),
+        *(["shared GPU"] if record.workload.shared_gpu else []),
     ]
     yield ", ".join(parts)
 
@@ -102,6 +97,8 @@ def _memory_note(record: Record) -> str:
 def _latency_note(record: Record) -> str:
     summary = record.summary
     note = f"95% interval {span(summary.latency_p95_interval_ms)}; {summary.timed_requests} requests"
+    if (launches := len(record.samples.launches)) > 1:
+        note += f" in {launches} launches"
     return f"{note}. {advice}" if (advice := summary.missing.get("latency_p95_interval_ms")) else note
 
 
@@ -110,7 +107,8 @@ def _score_note(record: Record) -> str:
         f"{record.scoring.anchors(figure).weight:g} × {score:.1f} ({SYMBOLS[figure]})"
         for figure, score in record.summary.d_parts.items()
     ]
-    return " + ".join(parts)
+    low, high = ("–" if end is None else f"{end:.1f}" for end in record.summary.d_interval)
+    return " + ".join(parts) + ("" if low == high else f"; interval {low} to {high}")
 
 
 def _stages(record: Record) -> Table:
@@ -131,6 +129,28 @@ def _stages(record: Record) -> Table:
     if launch.first_request_ms is not None:
         table.add_row("first request", "", "", f"{launch.first_request_ms:,.2f}")
     return table
+
+
+def _remarks(record: Record) -> Table:
+    table = Table.grid()
+    for remark in (*describe_pacing(record), *describe_cadence(record), *_describe_sensors(record)):
+        table.add_row(plain(remark))
+    return table
+
+
+def _describe_sensors(record: Record) -> Iterator[str]:
+    readings = [
+        each for launch in record.samples.launches if launch.surroundings for each in launch.surroundings.sensors
+    ]
+    parts = [
+        f"{percentile(values, 50):,.0f} {unit}"
+        for key, unit in (("sm_clock_mhz", "MHz"), ("temperature_c", "°C"), ("power_w", "W"))
+        if (values := [value for reading in readings if (value := getattr(reading, key)) is not None])
+    ]
+    if energy_j := record.summary.energy_j_per_request:
+        parts.append(f"{number(energy_j)} J a request")
+    if parts:
+        yield f"GPU, typically: {', '.join(parts)}."
 
 
 def _verdicts(record: Record, with_fault: bool) -> Table:

@@ -45,12 +45,15 @@ class TerminalProgress(Progress):
 
     def __init__(self) -> None:
         self._console = console(stderr=True)
-        self._phase = ""
+        self._phase = self._launch = ""
         self._started_s = self._drawn_s = 0.0
 
+    def launch(self, number: int, count: int) -> None:
+        self._launch = f"Launch {number} of {count}. " if count > 1 else ""
+
     def phase(self, text: str) -> None:
-        self._phase, self._started_s = text, time.monotonic()
-        self._draw(text)
+        self._phase, self._started_s = self._launch + text, time.monotonic()
+        self._draw(self._phase)
 
     def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
         interval_s = _REDRAW_INTERVAL_S if self._console.is_terminal else _LOG_INTERVAL_S

@@ -11,13 +11,15 @@ from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.sender import Sender
 from vlaprof.loadgen.timed import send_timed
 from vlaprof.loadgen.warmup import warm_up
-from vlaprof.profiler.measure import request_checks, runtime_checks
+from vlaprof.profiler.measure import condition_checks, request_checks, runtime_checks
+from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.memory.gpu import GpuProbe
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.notebook import LaunchNotes, Notebook
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Server, ServerPlan
+from vlaprof.profiler.measure.surroundings import SurroundingsWatch
 from vlaprof.profiler.measure.weights.inventory import Inventory
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.control import Status
@@ -26,6 +28,7 @@ from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.resolve import resolve, with_reply_length
 
 _READING_INTERVAL_S = 1.0
+_LEAST_READINGS = 6
 _REQUESTS_AFTER_RELEASE = 3
 _LONG_RUN_S = 3600
 
@@ -48,6 +51,8 @@ class LaunchMeasurement:
     notebook: Notebook
     notes: LaunchNotes
     progress: Progress
+    launches_left: int
+    """After this one."""
 
     def measure(self) -> None:
         try:
@@ -121,12 +126,13 @@ class LaunchMeasurement:
 
         def report() -> None:
             done = len(sender.untimed) - sent_before
-            left_s = (max(0, least_requests - done) + self._requests()) * _typical_s(sender)
+            left_s = (max(0, least_requests - done) + self._requests_left()) * self._typical_s(sender)
             self.progress.advance(done, max(least_requests, done), left_s)
-            if done == min(3, least_requests):
+            if done == min(3, least_requests) and len(self.notebook.launches) == 1:
                 self._advise_on_length(sender)
 
         self.progress.phase("Warming up")
+        sender.pace(self.notebook.rate_hz)
         steady = warm_up(sender, least_requests, report)
         self.notebook.note([request_checks.check_warmup(steady, least_requests)])
         self.probe.sample(0)
@@ -137,35 +143,47 @@ class LaunchMeasurement:
         self.server.reset_peaks()
 
     def _advise_on_length(self, sender: Sender) -> None:
-        request_s = _typical_s(sender)
-        if self._requests() * request_s > _LONG_RUN_S:
-            fewer = LEAST_SCORED_REQUESTS if self._requests() > LEAST_SCORED_REQUESTS else 20
+        request_s, count = self._typical_s(sender), self._requests_left()
+        if count * request_s > _LONG_RUN_S:
+            fewer = LEAST_SCORED_REQUESTS if count > LEAST_SCORED_REQUESTS else 20
             self.progress.note(
-                f"At {request_s:.1f} s a request, this run needs {self._requests() * request_s / 3600:.1f} hours. "
+                f"At {request_s:.1f} s a request, this run needs {count * request_s / 3600:.1f} hours. "
                 f"--requests {fewer} needs {fewer * request_s / 60:.0f} minutes; D needs {LEAST_SCORED_REQUESTS}."
             )
 
     def _time_requests(self, sender: Sender, queue: ActionQueue | None) -> None:
-        book, timed, count, clock = self.notebook, self.notes.timed, self._requests(), sender.clock
+        book, notes, count, clock = self.notebook, self.notes, self.plan.protocol.requests, sender.clock
         self.progress.phase("Measuring")
         self.probe.start_span()
         self.probe.sample(0)
+        watch = SurroundingsWatch(self.target.gpu, self.server.pid)
         started_s = read_s = clock.now_s()
-        for sample in send_timed(sender, count):
-            timed.append(sample)
-            if clock.now_s() - read_s >= _READING_INTERVAL_S or len(timed) == count:
-                self.probe.sample(len(timed))
+        for done, sample in enumerate(send_timed(sender, count, book.rate_hz), start=1):
+            notes.timed.append(sample)
+            if (
+                clock.now_s() - read_s >= _READING_INTERVAL_S
+                or (count - done) % math.ceil(count / _LEAST_READINGS) == 0
+            ):
+                watch.sample(done)
+                self.probe.sample(done)
                 read_s = clock.now_s()
-                self.progress.advance(len(timed), count, (read_s - started_s) / len(timed) * (count - len(timed)))
-        book.runtime = runtime = self.server.runtime()
-        self.notes.memory = self.probe.end_span(runtime.allocator)
-        self.notes.memory_basis = runtime_checks.memory_basis(self.target, runtime)
+                self.progress.advance(done, count, (read_s - started_s) / done * self._requests_left())
+        notes.surroundings = watch.finish()
+        book.runtime = self.server.runtime()
+        notes.memory = self.probe.end_span(book.runtime.allocator)
+        notes.memory_basis = runtime_checks.memory_basis(self.target, book.runtime)
         single_action = book.reply_shape is not None and book.reply_shape[0] == 1
-        book.note([request_checks.check_action_queue(queue, timed, single_action)])
+        book.note([request_checks.check_action_queue(queue, notes.timed, single_action)])
+        book.note(condition_checks.check_drift([sample.request_ms for sample in notes.timed]))
+        book.note(condition_checks.check_memory_growth(notes.memory))
+        book.note(condition_checks.check_throttling(notes.surroundings.sensors))
+        book.note(condition_checks.check_cpu_sharing(notes.surroundings, usable_cores()))
+        if isinstance(self.probe, GpuProbe):
+            book.note(condition_checks.check_arrivals(self.probe.count_arrivals()))
 
-    def _requests(self) -> int:
-        return self.plan.protocol.requests
+    def _requests_left(self) -> int:
+        return self.plan.protocol.requests * (1 + self.launches_left) - len(self.notes.timed)
 
-
-def _typical_s(sender: Sender) -> float:
-    return median(sample.request_ms for sample in sender.untimed[-3:]) / 1e3
+    def _typical_s(self, sender: Sender) -> float:
+        request_s = median(sample.request_ms for sample in sender.untimed[-3:]) / 1e3
+        return max(request_s, 1 / (self.notebook.rate_hz or math.inf))

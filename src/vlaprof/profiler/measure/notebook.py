@@ -8,7 +8,7 @@ from datetime import datetime
 from vlaprof import __version__
 from vlaprof.loadgen.sender import Sample
 from vlaprof.profiler.measure.devices.machine import describe_host
-from vlaprof.profiler.record.readings import Launch, MemoryBasis, MemorySpan, Samples, Weights
+from vlaprof.profiler.record.readings import Launch, MemoryBasis, MemorySpan, Samples, Surroundings, Weights
 from vlaprof.profiler.record.schema import Check, Device, Evidence, Policy, ResetMode, Workload
 from vlaprof.profiler.record.scoring import Scoring
 from vlaprof.protocols.control import Runtime
@@ -25,6 +25,7 @@ class LaunchNotes:
     load_memory: MemorySpan | None = None
     memory: MemorySpan | None = None
     memory_basis: MemoryBasis | None = None
+    surroundings: Surroundings | None = None
 
     def to_launch(self) -> Launch:
         untimed_ms = [_rounded(sample.request_ms) for sample in self.untimed]
@@ -36,6 +37,7 @@ class LaunchNotes:
             load_memory=self.load_memory,
             memory=self.memory,
             memory_basis=self.memory_basis,
+            surroundings=self.surroundings,
         )
 
 
@@ -49,6 +51,8 @@ class Notebook:
     device: Device
     resolved: Resolved
     weights: Weights
+    rate_hz: float | None
+    shared_gpu: bool
     runtime: Runtime = field(default_factory=Runtime)
     inputs_sha256: str | None = None
     request_bytes: int | None = None
@@ -63,8 +67,17 @@ class Notebook:
             earlier = self.checks.get(check.name, check)
             self.checks[check.name] = max(check, earlier, key=lambda each: _SEVERITY.index(each.status))
 
-    def to_evidence(self, fault: str | None) -> Evidence:
+    def samples(self) -> Samples:
         timed = [sample for launch in self.launches for sample in launch.timed]
+        return Samples(
+            request_ms=[_rounded(sample.request_ms) for sample in timed],
+            stage_ms=_series([sample.stage_ms for sample in timed]),
+            cuda_stage_ms=_series([sample.cuda_stage_ms for sample in timed]),
+            late_ms=[_rounded(sample.late_ms) for sample in timed] if self.rate_hz else None,
+            launches=[launch.to_launch() for launch in self.launches],
+        )
+
+    def to_evidence(self, fault: str | None) -> Evidence:
         outcome = Check(
             name="finished",
             status="fail" if fault else "pass",
@@ -83,6 +96,8 @@ class Notebook:
                 request_bytes=self.request_bytes,
                 reply_shape=self.reply_shape,
                 reset=self.reset,
+                rate_hz=self.rate_hz,
+                shared_gpu=self.shared_gpu,
             ),
             policy=self.policy,
             weights=self.weights,
@@ -97,12 +112,7 @@ class Notebook:
             environment=self.runtime.environment,
             scoring=self.scoring,
             command=self.command,
-            samples=Samples(
-                request_ms=[_rounded(sample.request_ms) for sample in timed],
-                stage_ms=_series([sample.stage_ms for sample in timed]),
-                cuda_stage_ms=_series([sample.cuda_stage_ms for sample in timed]),
-                launches=[launch.to_launch() for launch in self.launches],
-            ),
+            samples=self.samples(),
         )
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 class Progress:
     """This one says nothing. It is only ever called between requests."""
 
+    def launch(self, number: int, count: int) -> None:
+        pass
+
     def phase(self, text: str) -> None:
         pass
 

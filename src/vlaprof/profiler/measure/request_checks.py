@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from vlaprof.loadgen.action_queue import ActionQueue, refill_period
 from vlaprof.loadgen.sender import Sample
 from vlaprof.loadgen.warmup import EXTRA_TIME_S
+from vlaprof.profiler.record.cadence import pacing
+from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.schema import Check
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.control import Description
@@ -63,3 +65,11 @@ def check_sample_count(count: int) -> Check:
         return Check(name="sample_count", status="pass", detail=f"{count} timed requests.")
     detail = f"L95 rests on {count} requests. D and a latency budget need {LEAST_SCORED_REQUESTS}."
     return Check(name="sample_count", status="warn", detail=detail)
+
+
+def check_rate(samples: Samples, rate_hz: float | None) -> Iterator[Check]:
+    if rate_hz and pacing(samples, rate_hz).kept:
+        yield Check(name="rate", status="pass", detail=f"Requests kept to {rate_hz:g} Hz.")
+    elif rate_hz:
+        detail = f"Requests fell behind {rate_hz:g} Hz. L95 is the round trip, and leaves out their wait."
+        yield Check(name="rate", status="warn", detail=detail)

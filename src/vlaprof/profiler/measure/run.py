@@ -11,6 +11,7 @@ from pathlib import Path
 from vlaprof.profiler.measure import request_checks, runtime_checks
 from vlaprof.profiler.measure.devices.lock import exclusive
 from vlaprof.profiler.measure.devices.selection import Target, open_target
+from vlaprof.profiler.measure.devices.tenants import check_tenants
 from vlaprof.profiler.measure.interpreter import find_interpreter
 from vlaprof.profiler.measure.launch import LaunchMeasurement, Timeouts
 from vlaprof.profiler.measure.memory.gpu import GpuProbe
@@ -43,6 +44,9 @@ class RunSettings:
     device: str = "auto"
     python: str | None = None
     timeouts: Timeouts = field(default_factory=lambda: Timeouts(request_s=120.0, startup_s=600.0))
+    rate_hz: float | None = None
+    launches: int = 1
+    shared_gpu: bool = False
     name: str | None = None
     out: Path = Path("records")
     scoring: Path | None = None
@@ -90,8 +94,10 @@ def run(settings: RunSettings, progress: Progress) -> Outcome:
                 device=target.device,
                 resolved=Resolved(protocol=plan.protocol, sources={}),
                 weights=inventory.count()[0],
+                rate_hz=settings.rate_hz,
+                shared_gpu=settings.shared_gpu and target.is_gpu,
             )
-            fault, exit_code = _measure(settings, plan, target, inventory, notebook, slot, progress)
+            fault, exit_code = _Job(settings, plan, target, inventory, notebook, slot, progress).measure()
         except (InputError, KeyboardInterrupt):
             slot.give_up()
             raise
@@ -99,43 +105,58 @@ def run(settings: RunSettings, progress: Progress) -> Outcome:
         return _conclude(seal(notebook.to_evidence(fault), settings.limits), slot, exit_code)
 
 
-def _measure(
-    settings: RunSettings,
-    plan: ServerPlan,
-    target: Target,
-    inventory: Inventory,
-    notebook: Notebook,
-    slot: RecordSlot,
-    progress: Progress,
-) -> tuple[str | None, int]:
-    """The fault that ended the run, if one did, and its exit code."""
-    try:
-        with exclusive(target, lambda: progress.phase("Waiting for another vlaprof run to leave the GPU")):
-            notes = LaunchNotes()
-            notebook.launches.append(notes)
-            probe: MemoryProbe = GpuProbe(target.gpu) if target.is_gpu else ResidentProbe()
-            timeouts = settings.timeouts
-            with (
-                closing(probe),
-                slot.log_path.open("ab") as log,
-                start_server(plan, target, listen("127.0.0.1", 0), log, timeouts.request_s) as server,
-            ):
-                probe.watch(server.pid)
-                LaunchMeasurement(plan, target, server, probe, inventory, timeouts, notebook, notes, progress).measure()
-            assert notes.memory and notes.load_memory
-            notes.memory = probe.recheck(notes.memory)
-            notes.load_memory = probe.recheck(notes.load_memory)
-            notebook.note(runtime_checks.check_memory(target, notebook.runtime, notes.memory))
-    except PolicyError as error:
-        return str(error), error.exit_code
-    except KeyboardInterrupt as interrupt:
-        number = interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT
-        return (
-            f"The run was interrupted ({signal.Signals(number).name}). Run it again for L95 and M.",
-            128 + number,
-        )
-    notebook.note([request_checks.check_sample_count(sum(len(launch.timed) for launch in notebook.launches))])
-    return None, 0
+@dataclass(frozen=True)
+class _Job:
+    settings: RunSettings
+    plan: ServerPlan
+    target: Target
+    inventory: Inventory
+    notebook: Notebook
+    slot: RecordSlot
+    progress: Progress
+
+    def measure(self) -> tuple[str | None, int]:
+        """The fault that ended the run, if one did, and its exit code."""
+        book, count = self.notebook, self.settings.launches
+        try:
+            with exclusive(self.target, lambda: self.progress.phase("Waiting for another run to leave the GPU")):
+                if self.target.gpu:
+                    book.note([check_tenants(self.target.gpu, self.settings.shared_gpu)])
+                for number in range(1, count + 1):
+                    self.progress.launch(number, count)
+                    self._launch(launches_left=count - number)
+        except PolicyError as error:
+            return str(error), error.exit_code
+        except KeyboardInterrupt as interrupt:
+            stop = signal.Signals(interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT)
+            return f"The run was interrupted ({stop.name}). Run it again for L95 and M.", 128 + stop
+        samples = book.samples()
+        book.note([request_checks.check_sample_count(len(samples.request_ms))])
+        book.note(request_checks.check_rate(samples, book.rate_hz))
+        return None, 0
+
+    def _launch(self, launches_left: int) -> None:
+        target, book, timeouts, notes = self.target, self.notebook, self.settings.timeouts, LaunchNotes()
+        earlier = (book.resolved, book.reply_shape, book.weights) if book.launches else None
+        book.launches.append(notes)
+        probe: MemoryProbe = GpuProbe(target.gpu) if target.is_gpu else ResidentProbe()
+        with (
+            closing(probe),
+            self.slot.log_path.open("ab") as log,
+            start_server(self.plan, target, listen("127.0.0.1", 0), log, timeouts.request_s) as server,
+        ):
+            probe.watch(server.pid)
+            LaunchMeasurement(
+                self.plan, target, server, probe, self.inventory, timeouts, book, notes, self.progress, launches_left
+            ).measure()
+        if earlier not in (None, (book.resolved, book.reply_shape, book.weights)):
+            raise PolicyError(
+                "The policy's settings, weights or reply shape changed between launches, so they cannot be pooled. "
+                "Measure a checkpoint that is not being written to."
+            )
+        assert notes.memory and notes.load_memory
+        notes.memory, notes.load_memory = probe.recheck(notes.memory), probe.recheck(notes.load_memory)
+        book.note(runtime_checks.check_memory(target, book.runtime, notes.memory))
 
 
 def _conclude(record: Record, slot: RecordSlot, exit_code: int) -> Outcome:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from vlaprof.protocols.control import AllocatorStats
 from vlaprof.protocols.model import Model
@@ -64,6 +64,30 @@ class MemorySpan(Model):
         return max(*self.held_bytes, self.held_bytes[-1] + given_back, self.high_water_bytes or 0)
 
 
+class SensorReading(Model):
+    """Of the GPU, just after a reply. A sensor that the driver does not offer is null."""
+
+    after_requests: NonNegativeInt
+    sm_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    temperature_c: int | None
+    power_w: float | None
+    power_limit_w: float | None
+    clock_event_reasons: int | None
+    """NVML's bit mask."""
+
+
+class Surroundings(Model):
+    """Over the timed requests, pauses included."""
+
+    span_s: float
+    sensors: list[SensorReading]
+    energy_j: float | None
+    """Of the whole GPU."""
+    others_cpu_cores: float | None
+    """What other processes and virtual machines took of the usable cores."""
+
+
 class Launch(Model):
     """One server process."""
 
@@ -78,27 +102,31 @@ class Launch(Model):
     memory: MemorySpan | None
     """Over the timed requests."""
     memory_basis: MemoryBasis | None
+    surroundings: Surroundings | None
 
 
 class Samples(Model):
-    request_ms: list[NonNegativeFloat]
+    request_ms: list[PositiveFloat]
     """The client's round trip of every timed request, in order."""
     stage_ms: dict[str, list[float]]
     """The server's stages of the same requests, on the wall clock."""
     cuda_stage_ms: dict[str, list[float]]
     """The same stages between CUDA events. These spans include any time that the GPU waited for the CPU."""
+    late_ms: list[NonNegativeFloat] | None
+    """How long after it was due each was sent. Null for requests sent back to back."""
     launches: list[Launch]
 
     @model_validator(mode="after")
     def _check_counts(self) -> "Samples":
-        counts = {len(series) for series in (*self.stage_ms.values(), *self.cuda_stage_ms.values())}
+        beside = [*self.stage_ms.values(), *self.cuda_stage_ms.values(), self.late_ms]
+        counts = {len(series) for series in beside if series is not None}
         if counts | {sum(launch.requests for launch in self.launches)} != {len(self.request_ms)}:
             raise ValueError("the launches and stages do not have as many requests as request_ms")
         return self
 
-    def by_launch(self) -> list[list[float]]:
+    def by_launch(self, values: list[float]) -> list[list[float]]:
         series, start = [], 0
         for launch in self.launches:
-            series.append(self.request_ms[start : start + launch.requests])
+            series.append(values[start : start + launch.requests])
             start += launch.requests
         return series

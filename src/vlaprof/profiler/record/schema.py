@@ -35,6 +35,29 @@ class Budget(Model):
     met: bool
 
 
+class Pacing(Model):
+    achieved_hz: float
+    late_p95_ms: float
+    from_schedule_p95_ms: float
+    """From when a request was due until its reply."""
+    kept: bool
+
+
+class Cadence(Model):
+    """What a robot at the protocol's control rate would meet. The nulls need a horizon."""
+
+    latency_ms: float
+    """The upper end of L95's interval."""
+    delay_ticks: int
+    executed: int | None = None
+    predicted: int | None = None
+    still_share: float | None = None
+    """Of the time, for a robot that waits for each chunk."""
+    asynchronous: bool | None = None
+    """Whether the next chunk can be computed while this one runs."""
+    highest_asynchronous_hz: float | None = None
+
+
 class Summary(Model):
     """A figure is right, or null with its reason in `missing`."""
 
@@ -53,6 +76,10 @@ class Summary(Model):
     """From the interval of L95."""
     d_parts: dict[Figure, float | None]
     d_coverage: float
+    energy_j_per_request: float | None
+    """Of the whole GPU, pauses included."""
+    pacing: Pacing | None
+    cadence: Cadence | None
     missing: dict[str, str]
 
 
@@ -64,6 +91,10 @@ class Workload(Model):
     reply_shape: tuple[int, int] | None
     reset: ResetMode | None
     """Resets are untimed."""
+    rate_hz: float | None = None
+    """Null for requests sent back to back."""
+    shared_gpu: bool = False
+    """The user said that sharing the GPU is meant."""
     latency_is: str = ROUND_TRIP
 
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtrik
+from scipy.special import bdtrik, stdtrit
 
 from vlaprof.profiler.record.schema import Interval
 
 _TAIL = 0.025
 # The least number of independent samples whose maximum bounds p95 from above.
-_LEAST_INDEPENDENT = math.log(_TAIL) / math.log(0.95)
+LEAST_FOR_UPPER_END = math.log(_TAIL) / math.log(0.95)
 
 
 def percentile(values: Sequence[float], percent: int) -> float:
@@ -18,14 +18,35 @@ def percentile(values: Sequence[float], percent: int) -> float:
     return sorted(values)[max(1, -(-percent * len(values) // 100)) - 1]
 
 
-def p95_interval(values: Sequence[float]) -> Interval:
-    """The order-statistic interval of a sample with as many independent values as this one is worth."""
+def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
+    """A 95% interval for the p95 of the pooled launches."""
+    pooled = [value for launch in launches for value in launch]
+    if len(launches) == 1:
+        return _rank_interval(pooled, correlation_time(pooled))
+    # Launches are independent, so their spread shows the correlation inside them as well as their differences.
+    (low, high), p95, factor = _rank_interval(pooled, 1), percentile(pooled, 95), _launch_factor(launches)
+    return low and min(low, p95 / factor), high and max(high, p95 * factor)
+
+
+def _launch_factor(launches: Sequence[Sequence[float]]) -> float:
+    """Student's interval over the launches' own p95s, as a factor.
+
+    Where launches differ by more than requests do, the pooled p95 lies about 2 deviations out among the
+    launches, so the uncertainty of that deviation counts too.
+    """
+    count = len(launches)
+    spread = float(np.std([math.log(percentile(launch, 95)) for launch in launches], ddof=1))
+    error = spread * math.sqrt(1 / count + 2 / (count - 1))
+    return math.exp(float(stdtrit(count - 1, 1 - _TAIL)) * error)
+
+
+def _rank_interval(values: Sequence[float], stride: float) -> Interval:
+    """The order-statistic interval of a sample in which `stride` values are worth one independent value."""
     ordered, count = sorted(values), len(values)
-    stride = correlation_time(values)
     independent = count / stride
     low_rank = math.floor((bdtrik(_TAIL, independent, 0.95) + 1) * stride) if independent >= 2 else 0
     low = ordered[low_rank - 1] if low_rank >= 1 else None
-    if independent < _LEAST_INDEPENDENT:
+    if independent < LEAST_FOR_UPPER_END:
         return low, None
     high_rank = math.ceil((bdtrik(1 - _TAIL, independent, 0.95) + 1) * stride)
     return low, ordered[min(high_rank, count) - 1]
@@ -33,7 +54,7 @@ def p95_interval(values: Sequence[float]) -> Interval:
 
 def requests_for_upper_end(values: Sequence[float]) -> int:
     """A round number with some margin, as the correlation time is itself an estimate."""
-    return math.ceil(1.5 * _LEAST_INDEPENDENT * correlation_time(values) / 100) * 100
+    return math.ceil(1.5 * LEAST_FOR_UPPER_END * correlation_time(values) / 100) * 100
 
 
 def correlation_time(values: Sequence[float]) -> float:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from vlaprof.profiler.record.cadence import cadence, pacing
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.schema import Evidence, Interval, Summary
 from vlaprof.profiler.record.scoring import FIGURES, LEAST_SCORED_REQUESTS, SYMBOLS, Figure
-from vlaprof.profiler.record.statistics import p95_interval, percentile, requests_for_upper_end
+from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, p95_interval, percentile, requests_for_upper_end
 
 _NOT_FINISHED = "The run did not finish. Mend its fault and run it again."
 
@@ -25,6 +26,7 @@ def summarise(evidence: Evidence) -> Summary:
         "load_peak_gib": _withheld(evidence, "peak_memory_gib")
         or _peak_gib([launch.load_memory for launch in launches]),
         "latency_p95_ms": _unfinished(evidence) or _withheld(evidence, "latency_p95_ms") or _p95_ms(evidence),
+        "energy_j_per_request": _unfinished(evidence) or _withheld(evidence, "latency_p95_ms") or _energy_j(evidence),
     }
     values = {key: value for key, (value, _) in measured.items()}
     missing = {key: reason for key, (_, reason) in measured.items() if reason}
@@ -40,6 +42,7 @@ def summarise(evidence: Evidence) -> Summary:
         {
             **values,
             **_score(evidence, {figure: values[figure] for figure in FIGURES}, interval_ms, missing),
+            **_keeping_up(evidence, interval_ms, missing),
             "memory_method": method,
             "memory_basis": basis,
             "latency_p95_interval_ms": interval_ms,
@@ -79,16 +82,44 @@ def _p95_ms(evidence: Evidence) -> Measured:
     return (percentile(request_ms, 95), None) if request_ms else (None, _NOT_FINISHED)
 
 
+def _energy_j(evidence: Evidence) -> Measured:
+    energies_j = [launch.surroundings.energy_j if launch.surroundings else None for launch in evidence.samples.launches]
+    if not energies_j or None in energies_j:
+        return None, "Energy needs a GPU with NVML's energy counter, and 2 s or more of timed requests."
+    return math.fsum(filter(None, energies_j)) / len(evidence.samples.request_ms), None
+
+
+def _keeping_up(evidence: Evidence, interval_ms: Interval, missing: dict[str, str]) -> dict[str, object]:
+    found: dict[str, object] = {"pacing": None, "cadence": None}
+    if not (rate_hz := evidence.workload.rate_hz):
+        missing["pacing"] = "Requests were sent back to back. Pass --rate to send them on a schedule."
+    elif "latency_p95_ms" in missing or not evidence.samples.late_ms:
+        missing["pacing"] = "L95 is absent."
+    else:
+        found["pacing"] = pacing(evidence.samples, rate_hz)
+    if not (control_hz := evidence.protocol.control_hz):
+        missing["cadence"] = "The protocol has no control_hz."
+    elif (upper_ms := interval_ms[1]) is None:
+        missing["cadence"] = missing["latency_p95_interval_ms"]
+    else:
+        found["cadence"] = cadence(evidence.protocol, control_hz, upper_ms)
+    return found
+
+
 def _interval_ms(evidence: Evidence, missing: dict[str, str]) -> Interval:
     if "latency_p95_ms" in missing:
         missing["latency_p95_interval_ms"] = "L95 is absent."
         return None, None
     request_ms = evidence.samples.request_ms
-    interval_ms = p95_interval(request_ms)
-    if None in interval_ms:
+    interval_ms = p95_interval(evidence.samples.by_launch(request_ms))
+    if None in interval_ms and len(request_ms) < LEAST_FOR_UPPER_END:
         missing["latency_p95_interval_ms"] = (
-            "Too few of the samples are independent to bound L95 from above. "
-            f"Try --requests {requests_for_upper_end(request_ms)}."
+            f"Too few requests for an upper end: use --requests {LEAST_SCORED_REQUESTS}."
+        )
+    elif None in interval_ms:
+        missing["latency_p95_interval_ms"] = (
+            "Latency came in spells, which leaves no upper end: use --launches 3, or "
+            f"--requests {requests_for_upper_end(request_ms)}."
         )
     return interval_ms
 

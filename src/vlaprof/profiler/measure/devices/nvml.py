@@ -6,6 +6,7 @@ from typing import Any
 
 import pynvml
 
+from vlaprof.profiler.record.readings import SensorReading
 from vlaprof.protocols.errors import InputError
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
@@ -19,6 +20,10 @@ _PROCESS_LISTS = (
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:
     with suppress(pynvml.NVMLError):
         return function(*arguments)
+
+
+def _thousandth(value: int | None) -> float | None:
+    return None if value is None else value / 1e3
 
 
 class Gpu:
@@ -48,6 +53,33 @@ class Gpu:
             for process in _read(function, self._handle) or []:
                 listed[process.pid] = max(listed.get(process.pid) or 0, process.usedGpuMemory or 0) or None
         return listed
+
+    def computing_pids(self) -> set[int]:
+        """Those with a CUDA context, as against a display's."""
+        return {process.pid for process in _read(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or []}
+
+    def busy_percent(self) -> int | None:
+        rates = _read(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
+        return rates.gpu if rates else None
+
+    def energy_j(self) -> float | None:
+        """Since the driver was loaded. A slice has none: the card's would include its neighbours'."""
+        return _thousandth(_read(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle))
+
+    def sensors(self, after_requests: int) -> SensorReading | None:
+        handle = (self.card or self)._handle
+        reasons = _read(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
+        if reasons is None:
+            reasons = _read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+        readings = {
+            "clock_event_reasons": reasons,
+            "sm_clock_mhz": _read(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": _read(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+            "temperature_c": _read(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+            "power_w": _thousandth(_read(pynvml.nvmlDeviceGetPowerUsage, handle)),
+            "power_limit_w": _thousandth(_read(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)),
+        }
+        return None if set(readings.values()) == {None} else SensorReading(after_requests=after_requests, **readings)
 
     def slices(self) -> list["Gpu"] | None:
         """None unless MIG is on."""

@@ -59,6 +59,11 @@ class GpuProbe:
             return True if newcomers(self._baseline, [now]) else None
         return now_bytes - before_bytes >= NOISE_BYTES
 
+    def count_arrivals(self) -> int:
+        """Processes that came during the run and cannot be the server."""
+        new, unknown = newcomers(self._baseline, self._snapshots), strangers(self._baseline, self._snapshots)
+        return len(unknown) if new - unknown else max(0, len(unknown) - 1)
+
     def end_span(self, allocator: AllocatorStats | None) -> MemorySpan:
         self.close()
         found = attribute(self._baseline, self._snapshots, allocator.reserved_bytes if allocator else 0)

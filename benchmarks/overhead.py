@@ -1,0 +1,97 @@
+"""The round trip to a policy that does nothing: ours, its peers', and the floor, taking turns in one run.
+
+python benchmarks/overhead.py [ROUNDS]
+"""
+
+import gc
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import json_numpy
+import requests
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+from support import our_server
+
+from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.profiler.measure.process_group import GuardedProcess
+from vlaprof.profiler.record.statistics import percentile
+from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.protocols.protocol import Protocol
+
+TARGETS = {(224, 224): 1.0, (480, 640): 0.6}
+TURN = 20
+WARMUP_ROUNDS = 2
+
+
+def start_peer(stack, kind):
+    script = Path(__file__).with_name("overhead_servers.py")
+    child = GuardedProcess([sys.executable, script, kind], stdout=subprocess.PIPE)
+    stack.callback(child.stop)
+    return int(child.process.stdout.readline())
+
+
+def tcp_client(port):
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def infer(observation):
+        images = observation["images"].values()
+        connection.sendall(sum(image.size for image in images).to_bytes(4, "big"))
+        for image in images:
+            connection.sendall(image.data)
+        return connection.recv(50 * 14 * 4, socket.MSG_WAITALL)
+
+    return infer
+
+
+def openvla_client(port):
+    session = requests.Session()
+    session.trust_env, session.headers["content-type"] = False, "application/json"
+    url = f"http://127.0.0.1:{port}/act"
+    return lambda observation: json_numpy.loads(session.post(url, json_numpy.dumps(observation)).text)
+
+
+def measure(clients, inputs, rounds):
+    """Short turns in a shuffled order put every client under the same noise."""
+    round_trips_ms, order = {name: [] for name in clients}, list(clients)
+    gc.disable()
+    for number in range(WARMUP_ROUNDS + rounds):
+        random.Random(number).shuffle(order)
+        for name in order:
+            gc.collect(0)
+            for index in range(TURN):
+                observation = inputs.timed(number * TURN + index)
+                started_s = time.perf_counter()
+                clients[name](observation)
+                round_trips_ms[name].append((time.perf_counter() - started_s) * 1e3)
+    return {name: series[WARMUP_ROUNDS * TURN :] for name, series in round_trips_ms.items()}
+
+
+def main(rounds="100"):
+    met = []
+    for (height, width), target in TARGETS.items():
+        cameras = {name: {"height": height, "width": width} for name in ("head", "left_wrist", "right_wrist")}
+        with ExitStack() as stack:
+            ours = KServeClient(stack.enter_context(our_server()).connection)
+            clients = {
+                "raw TCP": tcp_client(start_peer(stack, "tcp")),
+                "vlaprof": lambda observation, ours=ours: ours.infer(observation, 60),
+                "openpi": WebsocketClientPolicy("127.0.0.1", start_peer(stack, "openpi")).infer,
+                "OpenVLA": openvla_client(start_peer(stack, "openvla")),
+            }
+            round_trips_ms = measure(clients, FixedInputs(Protocol(cameras=cameras, state_dim=14)), int(rounds))
+        ratio = percentile(round_trips_ms["vlaprof"], 95) / percentile(round_trips_ms["openpi"], 95)
+        met.append(ratio <= target)
+        print(f"3 × {height}×{width}: our p95 is {ratio:.2f} times openpi's (target {target})")
+        for name, series in round_trips_ms.items():
+            print(f"  {name:8} p50 {percentile(series, 50):6.2f} ms  p95 {percentile(series, 95):6.2f} ms")
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

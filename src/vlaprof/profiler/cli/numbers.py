@@ -1,0 +1,12 @@
+"""Figures as people read them."""
+
+from vlaprof.profiler.record.schema import Interval
+
+
+def number(value: float) -> str:
+    """Three significant digits, or every digit before the point."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}" if abs(value) >= 1e-4 else f"{value:.2g}"
+
+
+def span(interval: Interval) -> str:
+    return " to ".join("–" if end is None else number(end) for end in interval)

@@ -1,0 +1,62 @@
+"""What two records must share before their figures can be compared."""
+
+from collections.abc import Collection
+from typing import Any
+
+from vlaprof.profiler.record.schema import Record
+from vlaprof.protocols.errors import InputError
+from vlaprof.protocols.model import suggest
+from vlaprof.protocols.protocol import describe_cameras
+
+_ALIASES = {"integration_steps": "steps", "rate_hz": "rate", "pacing": "rate"}
+_MAKE_THE_INPUTS = {"cameras", "state_dim", "instruction"}
+MEMORY_BASIS = "memory_basis"
+
+
+def conditions(record: Record) -> dict[str, Any]:
+    protocol, workload = record.protocol, record.workload
+    cameras = dict(sorted((protocol.cameras or {}).items()))
+    return {
+        "cameras": describe_cameras(cameras),
+        "state_dim": protocol.state_dim,
+        "instruction": protocol.instruction,
+        "inputs": (workload.inputs_sha256 or "")[:12],
+        "precision": protocol.precision,
+        "steps": protocol.integration_steps,
+        "prediction_horizon": protocol.prediction_horizon,
+        "execution_horizon": protocol.execution_horizon,
+        "episode_steps": protocol.episode_steps,
+        "rate": f"{workload.rate_hz:g} Hz" if workload.rate_hz else "back to back",
+        "shared_gpu": workload.shared_gpu,
+        # On a CPU, the cores are the device.
+        "device": record.device.model + (f", {record.host.usable_cores} cores" * (record.device.kind == "cpu")),
+    }
+
+
+def read_names(names: Collection[str], record: Record) -> set[str]:
+    known = [*conditions(record), MEMORY_BASIS]
+    words = {word.strip().lower().replace("-", "_") for name in names for word in name.split(",")}
+    varied = {_ALIASES.get(word, word) for word in words}
+    if unknown := sorted(varied - set(known)):
+        raise InputError(f"--vary does not know '{unknown[0]}'{suggest(unknown[0], known)}.")
+    return varied
+
+
+def require_alike(old: Record, new: Record, varied: set[str]) -> dict[str, tuple[Any, Any]]:
+    """The differences, all of which the user has named."""
+    before, after = conditions(old), conditions(new)
+    differences = {key: (before[key], after[key]) for key in before if before[key] != after[key]}
+    if differences.keys() & _MAKE_THE_INPUTS:
+        differences.pop("inputs", None)
+    if unnamed := [key for key in differences if key not in varied]:
+        listed = "; ".join(describe_difference(key, *differences[key]) for key in unnamed)
+        raise InputError(
+            f"The records differ in {listed}. Measure both alike or, if that is the thing compared, "
+            f"pass --vary {','.join(unnamed)}."
+        )
+    return differences
+
+
+def describe_difference(key: str, before: Any, after: Any) -> str:
+    before, after = ("unstated" if value is None else str(value)[:100] for value in (before, after))
+    return f"{key} ({before} → {after})"

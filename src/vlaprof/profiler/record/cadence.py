@@ -1,0 +1,47 @@
+"""Whether a policy keeps up with a schedule of requests, and with a robot's control loop."""
+
+import math
+
+from vlaprof.profiler.record.readings import Samples
+from vlaprof.profiler.record.schema import Cadence, Pacing
+from vlaprof.profiler.record.statistics import percentile
+from vlaprof.protocols.protocol import Protocol
+
+# Timers wake late by far less than this share of a period, or than this many milliseconds.
+_LATE_SHARE = 0.1
+_TIMER_SLACK_MS = 2.0
+
+
+def pacing(samples: Samples, rate_hz: float) -> Pacing:
+    late_ms, period_ms = samples.late_ms or [], 1e3 / rate_hz
+    launches = samples.by_launch(late_ms)
+    periods = sum(len(launch) - 1 for launch in launches)
+    taken_ms = periods * period_ms + sum(launch[-1] - launch[0] for launch in launches)
+    achieved_hz = 1e3 * periods / taken_ms if periods else min(rate_hz, 1e3 / max(samples.request_ms))
+    late_p95_ms = percentile(late_ms, 95)
+    return Pacing(
+        achieved_hz=achieved_hz,
+        late_p95_ms=late_p95_ms,
+        from_schedule_p95_ms=percentile([sum(pair) for pair in zip(late_ms, samples.request_ms, strict=True)], 95),
+        kept=late_p95_ms <= max(_LATE_SHARE * period_ms, _TIMER_SLACK_MS) and achieved_hz >= 0.98 * rate_hz,
+    )
+
+
+def cadence(protocol: Protocol, control_hz: float, latency_ms: float) -> Cadence:
+    """With delay d in ticks, executed horizon s and predicted horizon H, overlapping needs d ≤ s ≤ H − d."""
+    # Rounded first, so that 60 ms at 50 Hz is 3 ticks whatever the floating point says.
+    delay_ticks = math.ceil(round(latency_ms * control_hz / 1e3, 9))
+    predicted = protocol.prediction_horizon or protocol.execution_horizon
+    executed = protocol.execution_horizon or predicted
+    if not predicted or not executed:
+        return Cadence(latency_ms=latency_ms, delay_ticks=delay_ticks)
+    most_delay_ticks = min(executed, predicted - executed)
+    return Cadence(
+        latency_ms=latency_ms,
+        delay_ticks=delay_ticks,
+        executed=executed,
+        predicted=predicted,
+        still_share=latency_ms / (latency_ms + 1e3 * executed / control_hz),
+        asynchronous=delay_ticks <= most_delay_ticks,
+        highest_asynchronous_hz=1e3 * most_delay_ticks / latency_ms,
+    )
