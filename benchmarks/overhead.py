@@ -30,7 +30,7 @@ WARMUP_ROUNDS = 2
 
 def start_peer(stack, kind):
     script = Path(__file__).with_name("overhead_servers.py")
-    child = GuardedProcess([sys.executable, script, kind], stdout=subprocess.PIPE)
+    child = GuardedProcess([sys.executable, script, kind], {}, stdout=subprocess.PIPE)
     stack.callback(child.stop)
     return int(child.process.stdout.readline())
 

@@ -83,6 +83,7 @@ def test_a_file_that_does_not_parse_names_its_line():
         (("policy.py", "--device", "cuda:9"), "no such GPU"),
         (("policy.py", "--python", "nowhere"), "not an interpreter"),
         (("policy.py", "--checkpoint", "lfs.safetensors"), "git lfs pull"),
+        (("policy.py", "--checkpoint", ""), "is empty"),
         (("policy.py", "--out", "policy.py/records"), "Cannot write to the folder"),
     ],
 )
@@ -99,7 +100,7 @@ def test_bad_input_is_refused_before_the_policy_loads(arguments, cause):
 ENDLESS = {
     "load": """
         import subprocess
-        child = subprocess.Popen(["sleep", "120"])
+        child = subprocess.Popen(["sleep", "120"], start_new_session=True)
         self.pids = f"{os.getpid()} {child.pid}"
     """,
     "infer": """

@@ -76,10 +76,22 @@ def test_m_counts_a_brief_spike_in_one_request_and_not_one_during_load():
 
 def test_m_includes_the_policys_child_processes():
     child = "import time; held = b'x' * 300 * 2**20; print(flush=True); time.sleep(60)"
-    load = f"import subprocess; self.child = subprocess.Popen([sys.executable, '-c', {child!r}], stdout=-1)\n"
+    in_background = ["sh", "-c", '"$@" &', "sh", sys.executable, "-c", child]
+    load = f"import subprocess; self.child = subprocess.Popen({in_background!r}, stdout=-1); self.child.wait()\n"
     record = vlaprof("run", write_policy(load=load + "self.child.stdout.readline()"), *QUICK, "--json").json
     assert 300 < record["summary"]["peak_memory_gib"] * 1024 < 500
     assert record["summary"]["memory_method"] == "process_tree"
+
+
+def test_m_is_absent_when_children_come_and_go_between_readings():
+    policy = write_policy(infer="os.system('sleep 0'); return np.zeros((8, 7))")
+    assert "child processes" in vlaprof("run", policy, *QUICK, "--json").json["summary"]["missing"]["peak_memory_gib"]
+
+
+@pytest.mark.parametrize(("value", "status"), [("self.calls", "pass"), ("self.calls // 10", "warn")])
+def test_replies_that_mostly_repeat_warn(value, status):
+    record = vlaprof("run", write_policy(infer=f"return np.full((8, 7), {value})"), *QUICK, "--json").json
+    assert check(record, "fresh_replies")["status"] == status
 
 
 def test_few_requests_give_l95_but_no_d_and_meet_no_latency_budget():
@@ -193,14 +205,15 @@ def test_a_record_holds_no_secret_and_no_home_folder(tmp_path):
     body = (
         "def describe(self): return {'note': os.environ['WANDB_API_KEY'], 'url': 'https://me:hunter2@host/x?sig=abc'}"
     )
-    options = ("--option", "hf_token=s3cr3t", "--option", "unnorm_key=bridge_orig")
+    options = ("--option", "hf_token=s3cr3t", "--option", "unnorm_key=bridge_orig", "--option", "eos_token=7")
+    options += ("--option", "db_pass=s3cr3t2", "--option", 'cfg={"token":"s3cr3t3"}', "--option", "x=--token s3cr3t4")
     environment = {**os.environ, "HOME": str(tmp_path), "WANDB_API_KEY": "0123456789abcdef"}
     policy = tmp_path / write_policy(body)
     result = vlaprof("run", policy, *QUICK, *options, "--checkpoint", ".", "--json", env=environment)
     assert result.code == 0
     for private in ("s3cr3t", "hunter2", "sig=abc", "0123456789abcdef", str(tmp_path)):
         assert private not in result.out
-    assert result.json["policy"]["options"]["unnorm_key"] == "bridge_orig"
+    assert result.json["policy"]["options"].items() >= {"unnorm_key": "bridge_orig", "eos_token": "7"}.items()
     assert result.json["weights"]["files"][0]["path"] == "~/model.safetensors"
 
 

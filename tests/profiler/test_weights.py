@@ -42,7 +42,7 @@ def counted(weights):
         (["text_encoder/model.safetensors", "vae/diffusion_pytorch_model.safetensors"], []),
         (["action_head--150000_checkpoint.pt", "model.safetensors", "proprio_projector--150000_checkpoint.pt"], []),
         (["params/_METADATA", "params/ocdbt.process_0/d/0a"], ["train_state/_METADATA", "assets/norm_stats.json"]),
-        (["model.onnx", "model.onnx_data"], []),
+        (["backbone.pth.tar", "model.safetensors"], []),
         (["weights.npz"], []),
         (
             [
@@ -103,6 +103,7 @@ def test_a_hub_cache_counts_the_current_revision_once():
         ("epoch=0100-score=0.9.ckpt", "latest.ckpt"),
         ("checkpoints/steps_5000_pytorch_model.pt", "checkpoints/steps_10000_pytorch_model.pt"),
         ("model.pt", "model_ema.pt"),
+        ("model.safetensors", "ema/model.safetensors"),
         ("vla.Q4_K_M.gguf", "vla.Q8_0.gguf"),
     ],
 )
@@ -169,3 +170,18 @@ def test_a_file_named_twice_counts_once():
 def test_a_folder_without_weights_gives_no_w():
     Path("ck").mkdir()
     assert "No weight file" in count("ck")[0].absent
+
+
+def test_an_onnx_graph_brings_the_files_that_it_names():
+    make("tensors.pb")
+    Path("ck/model.onnx").write_bytes(b"\x6a\x16\x0a\x08location\x12\x0atensors.pb")
+    assert counted(count("ck")[0]) == ["model.onnx", "tensors.pb"]
+
+
+def test_a_large_file_of_unknown_use_is_listed_with_a_warning():
+    make("model.safetensors")
+    write_weights("ck/encoder.npz", 2**21)
+    weights, check = count("ck")
+    assert [Path(file.path).name for file in weights.skipped] == ["encoder.npz"]
+    assert check.status == "warn" and "encoder.npz" in check.detail
+    assert count("ck", "ck/encoder.npz")[1].status == "pass"

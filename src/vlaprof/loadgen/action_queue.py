@@ -1,11 +1,10 @@
-"""Finds out whether a policy that answers with one action serves it from a queue.
+"""Finds out whether a policy that answers with less than it predicts serves the rest from a queue.
 
 Such a policy runs its model once for many requests, so a plain p95 would time a queue's pop.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
 
@@ -18,6 +17,8 @@ _SLOWER_FACTOR = 3.0
 # Below this, a difference is the scheduler's and no model has run.
 _LEAST_MODEL_MS = 1.0
 _RESET_TRIALS = 3
+# Refills that keep no rhythm must stand out much further than those that do.
+_UNEVEN_FACTOR, _UNEVEN_LEAST_MS, _UNEVEN_SHARE_OF_WORK = 20.0, 10.0, 0.6
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,31 @@ class ActionQueue:
     reset_empties_it: bool
 
 
-def find_action_queue(sender: Sender, can_reset: bool, between: Callable[[], None]) -> ActionQueue | None:
-    work_ms = _probe(sender, between)
-    period, pop_ms = refill_period(work_ms), float(np.percentile(work_ms, 25))
-    if period is None and pop_ms >= _LEAST_MODEL_MS:
+@dataclass(frozen=True)
+class ReplySize:
+    actions: int
+    predicted: int | None
+
+    def may_be_queued(self) -> bool:
+        return self.actions == 1 or 2 * self.actions <= (self.predicted or 0)
+
+    def refill_period(self, work_ms: Sequence[float]) -> int | None:
+        """A chunk's stalls are its real tail, unless the rest do no work and one prediction could supply them."""
+        work = np.asarray(work_ms)
+        if not self.may_be_queued() or work.size < 2 * _LEAST_REFILLS:
+            return None
+        if self.actions == 1:
+            return _even_period(work) or _uneven_period(work)
+        period = _uneven_period(work)
+        return period if period and period * self.actions <= (self.predicted or 0) else None
+
+
+def find_action_queue(
+    sender: Sender, size: ReplySize, can_reset: bool, between: Callable[[], None]
+) -> ActionQueue | None:
+    work_ms = _probe(sender, size, between)
+    period, pop_ms = size.refill_period(work_ms), float(np.percentile(work_ms, 25))
+    if period is None and (pop_ms >= _LEAST_MODEL_MS or size.actions > 1):
         return None
     model_follows_reset = can_reset and all(
         _work_after_reset_ms(sender) >= _refill_floor_ms(pop_ms) for _ in range(_RESET_TRIALS)
@@ -39,11 +61,7 @@ def find_action_queue(sender: Sender, can_reset: bool, between: Callable[[], Non
     return ActionQueue(period, model_follows_reset) if period or model_follows_reset else None
 
 
-def refill_period(work_ms: Sequence[float]) -> int | None:
-    """The spacing of slow requests, if they are evenly spaced and the rest are several times faster."""
-    work = np.asarray(work_ms)
-    if work.size < 2 * _LEAST_REFILLS:
-        return None
+def _even_period(work: np.ndarray) -> int | None:
     # The first of the slowest may have been slowed further, by a compile, so the level comes from the last.
     level_ms = np.sort(work)[-_LEAST_REFILLS]
     floor_ms = _refill_floor_ms(float(np.percentile(work, 25)))
@@ -57,22 +75,30 @@ def refill_period(work_ms: Sequence[float]) -> int | None:
     return period if regular and refills.min() >= floor_ms else None
 
 
+def _uneven_period(work: np.ndarray) -> int | None:
+    slow = np.flatnonzero(work >= max(_UNEVEN_FACTOR * float(np.percentile(work, 25)), _UNEVEN_LEAST_MS))
+    if slow.size < _LEAST_REFILLS or work[slow].sum() < _UNEVEN_SHARE_OF_WORK * work.sum():
+        return None
+    period = int(np.median(np.diff(slow)))
+    # They recur from start to end, which the compiles of a warm-up do not.
+    return period if period > 1 and np.diff([-1, *slow, work.size]).max() <= 3 * period else None
+
+
 def _refill_floor_ms(pop_ms: float) -> float:
     return max(_SLOWER_FACTOR * pop_ms, pop_ms + _LEAST_MODEL_MS)
 
 
-def _probe(sender: Sender, between: Callable[[], None]) -> list[float]:
-    """Only the fast requests count against the budget, so a slow model behind a queue is seen too."""
+def _probe(sender: Sender, size: ReplySize, between: Callable[[], None]) -> list[float]:
+    """Each request is charged at the fastest one's time, so a slow model behind a queue is seen too."""
+    most = _MOST_PROBES if size.actions == 1 else (_LEAST_REFILLS + 1) * (size.predicted or 0) // size.actions
     work_ms: list[float] = []
-    round_trips_ms: list[float] = []
-    while len(work_ms) < _MOST_PROBES:
+    fastest_ms = float("inf")
+    for count in range(1, min(most, _MOST_PROBES) + 1):
         sample = sender.send_untimed()
         work_ms.append(sample.work_ms)
-        round_trips_ms.append(sample.request_ms)
+        fastest_ms = min(fastest_ms, sample.request_ms)
         between()
-        if len(work_ms) % 8 == 0 and (
-            len(work_ms) * median(round_trips_ms) > _PROBE_BUDGET_MS or refill_period(work_ms)
-        ):
+        if (count > 1 and count * fastest_ms > _PROBE_BUDGET_MS) or (count % 8 == 0 and size.refill_period(work_ms)):
             break
     return work_ms
 

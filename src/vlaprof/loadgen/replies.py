@@ -9,8 +9,10 @@ class ReplyValidator:
     def __init__(self) -> None:
         self.shape: tuple[int, int] | None = None
         """(actions, action_dim), from the first reply."""
+        self._last = b""
 
-    def check(self, actions: np.ndarray) -> None:
+    def check(self, actions: np.ndarray) -> bool:
+        """Returns whether the reply repeats the one before."""
         shape = _chunk_shape(actions.shape)
         if self.shape not in (None, shape):
             raise PolicyError(
@@ -23,7 +25,8 @@ class ReplyValidator:
                 f"The policy returned {kind} among its actions. Check its weights and normalisation "
                 "statistics, or try a wider --precision."
             )
-        self.shape = shape
+        self.shape, last, self._last = shape, self._last, actions.tobytes()
+        return last == self._last
 
 
 def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -17,6 +17,7 @@ class Sample:
     """Against the schedule, and 0 without one."""
     stage_ms: dict[str, float]
     cuda_stage_ms: dict[str, float]
+    repeats_last_reply: bool
 
     @property
     def work_ms(self) -> float:
@@ -46,11 +47,11 @@ class Sender:
         sent_s = self.clock.now_s()
         reply = self._client.infer(observation, timeout_s)
         self._replied_s = self.clock.now_s()
-        self.validator.check(reply.actions)
+        repeats = self.validator.check(reply.actions)
         self.request_bytes = reply.request_bytes
         self._sent_since_reset += 1
         late_ms = 0.0 if due_s is None else max(0.0, sent_s - due_s) * 1e3
-        return Sample((self._replied_s - sent_s) * 1e3, late_ms, reply.stage_ms, reply.cuda_stage_ms)
+        return Sample((self._replied_s - sent_s) * 1e3, late_ms, reply.stage_ms, reply.cuda_stage_ms, repeats)
 
     def send_untimed(self, timeout_s: float | None = None) -> Sample:
         self.reset_if_due()

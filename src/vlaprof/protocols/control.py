@@ -46,8 +46,8 @@ class Description(Model):
     cameras: Cameras | None = None
     state_dim: StateDim | None = None
     weights: tuple[str, ...] = ()
-    action_queue: bool = False
-    warnings: tuple[str, ...] = ()
+    action_queue: bool | None = None
+    warnings: list[str] = []
     details: dict[str, JsonValue] = {}
 
 

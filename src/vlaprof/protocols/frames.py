@@ -75,6 +75,8 @@ def _image_files(folder: Path) -> list[Path]:
 def _open(file: Path) -> Image.Image:
     try:
         with Image.open(file) as image:
+            if image.mode.startswith(("I", "F")):
+                raise InputError(f"{file} has more than 8 bits a channel. Save the frames as 8-bit RGB.")
             return ImageOps.exif_transpose(image).convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the frame {file}: {error}. Replace or remove it.") from error

@@ -54,7 +54,7 @@ def with_reply_length(resolved: Resolved, action_count: int) -> Resolved:
         key = "execution_horizon"
     else:
         raise PolicyError(
-            f"A setting was not applied: a reply holds {action_count} action(s), and the protocol has "
+            f"A setting was not applied: a reply holds {action_count} action(s), and the policy or protocol has "
             f"prediction_horizon {predicted or 'unstated'} and execution_horizon {executed or 'unstated'}. "
             "Set one of them to the number that the policy returns."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vlaprof.profiler.cli.numbers import number
+from vlaprof.profiler.record.cadence import cadence_at
 from vlaprof.profiler.record.schema import Cadence, Record
 
 
@@ -20,10 +21,14 @@ def describe_cadence(record: Record) -> Iterator[str]:
     if not control_hz or record.summary.latency_p95_ms is None:
         return
     if cadence is None:
-        yield f"Whether it keeps up at {control_hz:g} Hz is not known until L95's interval has an upper end."
+        at_l95 = cadence_at(record.protocol, control_hz, record.summary.latency_p95_ms)
+        outlook = {True: " and would keep up", False: " and would not keep up", None: ""}[at_l95.asynchronous]
+        yield (
+            f"Whether it keeps up at {control_hz:g} Hz is not settled, as L95's interval has no upper end. "
+            f"At L95 itself, with no margin, it has a delay of {_ticks(at_l95)}{outlook}."
+        )
         return
-    ticks = f"{cadence.delay_ticks} control tick{'s' * (cadence.delay_ticks != 1)}"
-    delay = f"Actions come up to {ticks} late ({number(cadence.latency_ms)} ms, the interval's upper end)."
+    delay = f"Actions come up to {_ticks(cadence)} late ({number(cadence.latency_ms)} ms, the interval's upper end)."
     if cadence.still_share is None:
         yield f"At {control_hz:g} Hz: {delay} State prediction_horizon to learn whether that keeps up."
         return
@@ -31,6 +36,10 @@ def describe_cadence(record: Record) -> Iterator[str]:
         f"At {control_hz:g} Hz it {'keeps up' if cadence.asynchronous else 'does not keep up'}. {delay} A robot that "
         f"waits for each chunk stands still {cadence.still_share:.1%} of the time. {_asynchronous(cadence)}"
     )
+
+
+def _ticks(cadence: Cadence) -> str:
+    return f"{cadence.delay_ticks} control tick{'s' * (cadence.delay_ticks != 1)}"
 
 
 def _asynchronous(cadence: Cadence) -> str:

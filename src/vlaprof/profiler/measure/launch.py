@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from vlaprof.loadgen.action_queue import ActionQueue, find_action_queue
+from vlaprof.loadgen.action_queue import ActionQueue, ReplySize, find_action_queue
 from vlaprof.loadgen.clock import Clock
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.sender import Sender
@@ -101,20 +101,19 @@ class LaunchMeasurement:
 
     def _settle_resets(self, sender: Sender, status: Status) -> ActionQueue | None:
         book, queue = self.notebook, None
-        assert book.reply_shape
-        action_count = book.reply_shape[0]
-        if action_count == 1 and status.description.action_queue:
+        size = self._reply_size()
+        if status.description.action_queue:
             queue = ActionQueue(period=None, reset_empties_it=status.can_reset)
-        elif action_count == 1:
+        elif status.description.action_queue is None and size.may_be_queued():
             self.progress.phase("Looking for an action queue")
-            queue = find_action_queue(sender, status.can_reset, self.progress.advance)
+            queue = find_action_queue(sender, size, status.can_reset, self.progress.advance)
         if queue is None:
-            book.resolved = with_reply_length(book.resolved, action_count)
+            book.resolved = with_reply_length(book.resolved, size.actions)
         protocol = book.resolved.protocol
         if queue and queue.reset_empties_it:
             book.reset, sender.reset_every = "every_request", 1
         elif status.can_reset:
-            episode_requests = math.ceil(protocol.episode_steps / (protocol.execution_horizon or action_count))
+            episode_requests = math.ceil(protocol.episode_steps / (protocol.execution_horizon or size.actions))
             book.reset, sender.reset_every = "every_episode", episode_requests
         else:
             book.reset = "never"
@@ -172,14 +171,18 @@ class LaunchMeasurement:
         book.runtime = self.server.runtime()
         notes.memory = self.probe.end_span(book.runtime.allocator)
         notes.memory_basis = runtime_checks.memory_basis(self.target, book.runtime)
-        single_action = book.reply_shape is not None and book.reply_shape[0] == 1
-        book.note([request_checks.check_action_queue(queue, notes.timed, single_action)])
+        book.note([request_checks.check_action_queue(queue, notes.timed, self._reply_size())])
+        book.note([request_checks.check_fresh_replies(notes.timed)])
         book.note(condition_checks.check_drift([sample.request_ms for sample in notes.timed]))
         book.note(condition_checks.check_memory_growth(notes.memory))
         book.note(condition_checks.check_throttling(notes.surroundings.sensors))
         book.note(condition_checks.check_cpu_sharing(notes.surroundings, usable_cores()))
         if isinstance(self.probe, GpuProbe):
             book.note(condition_checks.check_arrivals(self.probe.count_arrivals()))
+
+    def _reply_size(self) -> ReplySize:
+        assert self.notebook.reply_shape
+        return ReplySize(self.notebook.reply_shape[0], self.notebook.resolved.protocol.prediction_horizon)
 
     def _requests_left(self) -> int:
         return self.plan.protocol.requests * (1 + self.launches_left) - len(self.notes.timed)

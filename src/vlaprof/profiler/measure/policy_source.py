@@ -50,7 +50,7 @@ def find_policy(policy: str, checkpoints: Sequence[str], options: dict[str, str]
             options=options,
         )
         return NamedPolicy(source, policy, path.stem)
-    if "/" not in policy and not Path(policy).exists():
+    if "/" not in policy and not (policy and Path(policy).exists()):
         raise InputError(
             f"'{policy}' does not exist. POLICY is demo, FILE.py[:FUNCTION], or a LeRobot checkpoint's folder "
             "or Hugging Face id."

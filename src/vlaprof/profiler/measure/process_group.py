@@ -1,57 +1,69 @@
 """A child process that cannot outlive us."""
 
+import ctypes
 import os
+import secrets
 import signal
 import subprocess
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import psutil
 
+from vlaprof.profiler.measure import guard
 from vlaprof.profiler.measure.memory.probe import process_tree
 
 _EXIT_WAIT_S = 10.0
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class GuardedProcess:
-    """The child joins the group of a guard that waits on our pipe and then kills the group.
+    """The child joins the group of a guard that waits on our pipe, which closes however we end, SIGKILL included.
 
-    The pipe closes however we end, SIGKILL included. A terminal's Ctrl-C does not reach the group.
+    A terminal's Ctrl-C does not reach that group.
     """
 
-    def __init__(self, command: Sequence[str], **options: Any) -> None:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str], **options: Any) -> None:
+        mark = secrets.token_hex(8)
+        prctl = getattr(ctypes.CDLL(None), "prctl", None)
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", "read _; kill -KILL 0"],
+            [sys.executable, guard.__file__, mark],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             preexec_fn=os.setpgrp,
         )
+
+        def join_guard() -> None:
+            os.setpgid(0, self._guard.pid)
+            # A worker started with a shell's `&` then stays in the child's tree, where its memory counts.
+            if prctl:
+                prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
         try:
-            self.process = subprocess.Popen(command, preexec_fn=lambda: os.setpgid(0, self._guard.pid), **options)
+            environment = {**os.environ, **variables, guard.MARK: mark}
+            self.process = subprocess.Popen(command, env=environment, preexec_fn=join_guard, **options)
         except BaseException:
             self._guard.communicate()
             raise
 
     def stop(self) -> None:
-        # A descendant may have left the group.
-        tree = process_tree(self.process.pid) if self.process.poll() is None else []
-        for process in tree:
+        for process in process_tree(self.process.pid) if self.process.poll() is None else []:
             with suppress(psutil.Error):
                 process.kill()
-        if self._guard.poll() is None:
-            os.killpg(self._guard.pid, signal.SIGKILL)
-            self._guard.communicate()
+        self._guard.communicate()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_WAIT_S)
 
     def describe_exit(self, wait_s: float) -> str | None:
-        """How the process ended, or None if it lives on."""
+        """How the process ended and what to do, or None if it lives on."""
         try:
             code = self.process.wait(wait_s)
         except subprocess.TimeoutExpired:
             return None
         if code == -signal.SIGKILL:
-            return "was killed (SIGKILL), most often by the kernel when the machine runs out of memory"
-        return f"crashed ({signal.strsignal(-code)}, signal {-code})" if code < 0 else f"exited with code {code}"
+            return "was killed (SIGKILL), as the kernel does when the machine runs out of memory. Free some memory"
+        ending = f"crashed ({signal.strsignal(-code)}, signal {-code})" if code < 0 else f"exited with code {code}"
+        return f"{ending}. Its last output may say why"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from vlaprof.loadgen.action_queue import ActionQueue, refill_period
+from vlaprof.loadgen.action_queue import ActionQueue, ReplySize
 from vlaprof.loadgen.sender import Sample
 from vlaprof.loadgen.warmup import EXTRA_TIME_S
 from vlaprof.profiler.record.cadence import pacing
@@ -44,8 +44,8 @@ def check_warmup(steady: bool, least_requests: int) -> Check:
     return Check(name="warmup", status="warn", detail=detail)
 
 
-def check_action_queue(queue: ActionQueue | None, samples: Sequence[Sample], single_action: bool) -> Check:
-    period = refill_period([sample.work_ms for sample in samples]) if single_action else None
+def check_action_queue(queue: ActionQueue | None, samples: Sequence[Sample], size: ReplySize) -> Check:
+    period = size.refill_period([sample.work_ms for sample in samples])
     if period or (queue and not queue.reset_empties_it):
         period = period or (queue.period if queue else None)
         share = f" (only 1 in {period} did)" if period else ""
@@ -57,7 +57,20 @@ def check_action_queue(queue: ActionQueue | None, samples: Sequence[Sample], sin
     if queue:
         detail = "The policy answers from an action queue, so it was reset, untimed, before every request."
         return Check(name="action_queue", status="pass", detail=detail)
-    return Check(name="action_queue", status="pass", detail="No reply came from a queue.")
+    detail = "The timings show no queue." if size.may_be_queued() else "Replies hold whole chunks."
+    return Check(name="action_queue", status="pass", detail=detail)
+
+
+def check_fresh_replies(samples: Sequence[Sample]) -> Check:
+    """Only a warning, since a model with coarse or saturated actions repeats itself too."""
+    repeats = sum(sample.repeats_last_reply for sample in samples)
+    if 2 * repeats <= len(samples):
+        return Check(name="fresh_replies", status="pass", detail="Replies changed with the observations.")
+    detail = (
+        f"{repeats} of {len(samples)} replies repeated the one before, though the observations differed. If they "
+        "come from a cache or a background thread, L95 is not the model's."
+    )
+    return Check(name="fresh_replies", status="warn", detail=detail)
 
 
 def check_sample_count(count: int) -> Check:

@@ -1,6 +1,5 @@
 """Starts our inference server in a process of its own, and talks to it."""
 
-import os
 import signal
 import socket
 import subprocess
@@ -105,7 +104,7 @@ def start_server(
         url = _url(listener)
         child = GuardedProcess(
             [plan.python, str(_BOOT_SCRIPT)],
-            env={**os.environ, **target.environment(), "PYTHONUNBUFFERED": "1"},
+            {**target.environment(), "PYTHONUNBUFFERED": "1"},
             stdin=subprocess.PIPE,
             stdout=log or 2,
             stderr=subprocess.STDOUT,

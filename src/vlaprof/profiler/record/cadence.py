@@ -27,7 +27,7 @@ def pacing(samples: Samples, rate_hz: float) -> Pacing:
     )
 
 
-def cadence(protocol: Protocol, control_hz: float, latency_ms: float) -> Cadence:
+def cadence_at(protocol: Protocol, control_hz: float, latency_ms: float) -> Cadence:
     """With delay d in ticks, executed horizon s and predicted horizon H, overlapping needs d ≤ s ≤ H − d."""
     # Rounded first, so that 60 ms at 50 Hz is 3 ticks whatever the floating point says.
     delay_ticks = math.ceil(round(latency_ms * control_hz / 1e3, 9))

@@ -9,7 +9,7 @@ from typing import Any
 REDACTED = "[redacted]"
 # `unnorm_key`, `max_tokens` and `tokenizer` are ordinary settings.
 _SECRET_NAME = re.compile(
-    r"(^|[^a-z])(token|secret|passw(or)?d|passphrase|credentials?|auth(orization)?|cookie)$"
+    r"(^|[^a-z])((?<!eos_)(?<!bos_)(?<!pad_)(?<!end_)(?<!stop_)token|pass|pwd|passw(or)?d|passphrase|credentials?|auth(orization)?|cookie)$"
     r"|(api|access|secret|private|license|wandb)[^a-z]?key|(access|auth|api|hf)token$|secret|^key$",
     re.IGNORECASE,
 )
@@ -18,12 +18,18 @@ _URL_QUERY = re.compile(r"(://[^\s?]+\?)[^\s'\")]+")
 _KNOWN_TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|sk-[A-Za-z0-9_-]{30,})")
 _ANY_HOME = re.compile(r"(?<![\w.~-])(/mnt/[a-z])?/(home|Users)/[^/\s'\"]+")
 _ASSIGNMENT = re.compile(r"((?:--option=)?([\w.-]+)=)(.+)", re.DOTALL)
+_SECRET_IN_TEXT = re.compile(
+    r"""((?:--[\w-]*(?:token|secret|password|api[-_]key)[ =]|Bearer )"""
+    r"""|["'][\w-]*(?:token|secret|password|api_?key)["']: ?["'])"""
+    r"""[^\s"']{4,}""",
+    re.IGNORECASE,
+)
 # Shorter values, such as "1" or "true", are flags and would match ordinary text.
 _SHORTEST_SECRET = 8
 
 
 def scrub(document: dict[str, Any]) -> dict[str, Any]:
-    secrets = {*_named_secrets(document["policy"]), *_named_secrets(dict(os.environ))}
+    secrets = {*_named_secrets(document["policy"]), *_named_secrets({**os.environ, "PWD": ""})}
     policy = _without_secret_values(document["policy"])
     command = [_without_secret_value(word) for word in document["command"]]
     long_secrets = sorted((value for value in secrets if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
@@ -65,6 +71,7 @@ def _scrub_text(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", REDACTED, text)
     text = _KNOWN_TOKEN.sub(REDACTED, _URL_QUERY.sub(rf"\1{REDACTED}", _URL_USER.sub("", text)))
+    text = _SECRET_IN_TEXT.sub(rf"\1{REDACTED}", text)
     for home in {str(Path.home()), os.path.realpath(Path.home())} - {"/"}:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w-])", "~", text)
     return _ANY_HOME.sub("~user", text)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from vlaprof.profiler.record.cadence import cadence, pacing
+from vlaprof.profiler.record.cadence import cadence_at, pacing
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.schema import Evidence, Interval, Summary
 from vlaprof.profiler.record.scoring import FIGURES, LEAST_SCORED_REQUESTS, SYMBOLS, Figure
 from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, p95_interval, percentile, requests_for_upper_end
 
-_NOT_FINISHED = "The run did not finish. Mend its fault and run it again."
+_NOT_FINISHED = "The run did not finish. Its record's `fault` says why."
 
 Measured = tuple[float, None] | tuple[None, str]
 """A value, or the reason for having none."""
@@ -102,7 +102,7 @@ def _keeping_up(evidence: Evidence, interval_ms: Interval, missing: dict[str, st
     elif (upper_ms := interval_ms[1]) is None:
         missing["cadence"] = missing["latency_p95_interval_ms"]
     else:
-        found["cadence"] = cadence(evidence.protocol, control_hz, upper_ms)
+        found["cadence"] = cadence_at(evidence.protocol, control_hz, upper_ms)
     return found
 
 

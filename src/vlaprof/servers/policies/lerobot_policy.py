@@ -59,6 +59,7 @@ class LeRobotPolicy:
             "cameras": {_camera_name(key): {"height": h, "width": w} for key, (_, h, w) in self._cameras.items()},
             "state_dim": sum(int(np.prod(shape)) for shape in self._vectors.values()),
             "warnings": [f"{len(unused)} stored tensors are not used, such as {unused[0]}."] if unused else [],
+            "action_queue": False,
             "type": self._config.type,
             "parameters_by_dtype": self._parameters_by_dtype(),
             "autocast": self._autocast is not None,

@@ -28,6 +28,6 @@ def check_settings(settings: Settings, known_options: Collection[str]) -> None:
     """For the built-in policies, once they have imported torch."""
     for key in settings.options:
         if key not in known_options:
-            raise InputError(f"This policy has no option '{key}'{suggest(key, known_options)}.")
+            raise InputError(f"This policy has no option '{key}'{suggest(key, known_options) or ': it has none'}.")
     if settings.device != "cpu" and gpu_problem():
         raise PolicyError("The policy cannot use its device.")

@@ -15,6 +15,8 @@ from vlaprof.protocols.control import AllocatorStats
 class _Usage:
     resident_bytes: int
     high_water_bytes: int
+    ended_children_faults: int
+    """Page faults of its children that have ended. Any child has some."""
 
 
 class ResidentProbe:
@@ -25,7 +27,8 @@ class ResidentProbe:
         self._high_water_bytes = 0
         self._most_processes = 0
         self._stale_marks: dict[int, int] = {}
-        self._hidden_by_stale_mark = False
+        self._hidden_by_stale_mark = self._missed_a_child = False
+        self._at_span_start: dict[int, _Usage] = {}
 
     def watch(self, pid: int) -> None:
         self._pid = pid
@@ -33,7 +36,8 @@ class ResidentProbe:
     def start_span(self) -> None:
         self._held_bytes, self._after_requests = [], []
         self._high_water_bytes = self._most_processes = 0
-        for pid, usage in self._usages().items():
+        self._at_span_start = self._usages()
+        for pid, usage in self._at_span_start.items():
             with suppress(OSError):
                 Path(f"/proc/{pid}/clear_refs").write_text("5")
             # Some sandboxes accept the write and do nothing.
@@ -52,6 +56,11 @@ class ResidentProbe:
         self._after_requests.append(after_requests)
         self._high_water_bytes = max(self._high_water_bytes, held + given_back)
         self._most_processes = max(self._most_processes, len(usages))
+        self._missed_a_child = any(
+            usages[pid].ended_children_faults > earlier.ended_children_faults
+            for pid, earlier in self._at_span_start.items()
+            if pid in usages
+        )
         self._hidden_by_stale_mark = any(
             usage.high_water_bytes == self._stale_marks.get(pid) for pid, usage in usages.items()
         )
@@ -60,6 +69,11 @@ class ResidentProbe:
         absent = None
         if not self._held_bytes:
             absent = f"This system ({sys.platform}) gives no peak of resident memory. Measure on Linux or WSL."
+        elif self._missed_a_child:
+            absent = (
+                "The policy ran child processes that ended between readings, so their memory is unknown. "
+                "Keep its workers alive across requests."
+            )
         elif self._hidden_by_stale_mark:
             absent = (
                 "The kernel would not reset the server's memory peak, so the peak of loading hides that of "
@@ -86,7 +100,8 @@ class ResidentProbe:
 def _usage(pid: int) -> _Usage | None:
     status = _proc_file(pid, "status")
     resident, high_water = kib_field_bytes(status, "VmRSS"), kib_field_bytes(status, "VmHWM")
-    return _Usage(resident, high_water) if resident and high_water else None
+    fields = _proc_file(pid, "stat").rpartition(")")[2].split()
+    return _Usage(resident, high_water, int(fields[8])) if resident and high_water and fields else None
 
 
 def _proportional_bytes(pid: int) -> int:

@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 
 from vlaprof.protocols.errors import InputError
 
-_PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle")
+_PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".tar")
 
 
 def check_whole(file: Path) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from vlaprof.profiler.measure.weights.files import check_whole, sha256
 from vlaprof.profiler.measure.weights.locating import locate
-from vlaprof.profiler.measure.weights.selecting import select
+from vlaprof.profiler.measure.weights.selecting import UNKNOWN_FORMAT, select
 from vlaprof.profiler.record.readings import SkippedFile, WeightFile, Weights
 from vlaprof.profiler.record.schema import Check
 from vlaprof.protocols.errors import InputError
@@ -35,6 +35,8 @@ class Inventory:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     def _count(self, reported: Sequence[Path]) -> tuple[Weights, Check]:
+        if missing := next((path for path in reported if not path.exists()), None):
+            raise InputError(f"The policy's describe() names the weights {missing}, which do not exist.")
         artifacts = _artifacts(self._checkpoints, reported)
         absent = _add_weights_kept_elsewhere(artifacts) if artifacts else _NOT_NAMED
         counted: dict[tuple[int, int], tuple[Path, bool]] = {}
@@ -52,6 +54,12 @@ class Inventory:
                     if first != file:
                         skipped[file] = f"the same file as {first.name}"
         used = {file for file, _ in counted.values()}
+        least_bytes = sum(file.stat().st_size for file in used) / 100
+        doubts += [
+            f"{path.name} is large and was not counted. If inference loads it, add it with --checkpoint."
+            for path, why in skipped.items()
+            if why == UNKNOWN_FORMAT and path not in used and path.stat().st_size > least_bytes
+        ]
         weights = Weights(
             files=[self._describe(file, main) for file, main in counted.values()],
             skipped=[SkippedFile(path=str(path), reason=why) for path, why in skipped.items() if path not in used],
@@ -70,7 +78,7 @@ class Inventory:
 
 def _check(weights: Weights, doubts: list[str]) -> Check:
     if doubts:
-        more = f" So do {len(doubts) - 1} more files." if len(doubts) > 1 else ""
+        more = f" There are doubts about {len(doubts) - 1} more files." if len(doubts) > 1 else ""
         return Check(name="weight_files", status="warn", detail=doubts[0] + more)
     detail = f"{len(weights.files)} counted, {len(weights.skipped)} skipped."
     return Check(name="weight_files", status="pass", detail=detail)

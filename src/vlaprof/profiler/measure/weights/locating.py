@@ -23,6 +23,8 @@ _OTHER_FORMATS = [
 
 def locate(name: str) -> Path:
     """A path, or a Hugging Face id with an optional @REVISION."""
+    if not name.strip():
+        raise InputError("A checkpoint's name is empty. Is a shell variable unset?")
     path = Path(name).expanduser()
     if path.exists():
         return _descend(path.absolute())

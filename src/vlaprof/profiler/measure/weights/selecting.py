@@ -1,6 +1,7 @@
 """Which files of a checkpoint's folder inference loads."""
 
 import json
+import mmap
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ FORMATS = (
     ".onnx", ".tflite", ".ot",
 )  # fmt: skip
 _LAST_RESORT_FORMATS = (".npz", ".npy", ".pkl", ".pickle", ".pb")
+UNKNOWN_FORMAT = "not a known format of weights"
+_LEAST_LISTED_BYTES = 2**20
 _MOST_FILES = 20_000
 _TRAINING_STATE = re.compile(
     r"optim(izer)?s?([-_.]|$)|optim_states|(^|_)(scheduler|scaler|sampler)(_state|_\d+)?(\.|$)|rng_state|"
@@ -63,7 +66,12 @@ def _select_in(folder: Path, selection: Selection, formats: tuple[str, ...], vis
     if len(children) + len(visited) > _MOST_FILES:
         raise InputError(f"{folder} is among more than {_MOST_FILES} files. Name the checkpoint's own folder.")
     own = _select_files(folder, [child for child in children if not child.is_dir()], selection, formats)
+    for file in children:
+        if file.is_file() and file not in own and file.stat().st_size >= _LEAST_LISTED_BYTES:
+            selection.skipped.setdefault(file, UNKNOWN_FORMAT)
     subfolders = [child for child in children if child.is_dir()]
+    if own and (averaged := [child for child in subfolders if child.name.lower() in ("ema", "ema_model")]):
+        raise several_checkpoints(folder, [*averaged, own[0]])
     steps = [child for child in subfolders if STEP_FOLDER.fullmatch(child.name)]
     if not own and len(steps) > 1 and any(path.suffix in formats for path in steps[0].rglob("*")):
         raise several_checkpoints(folder, steps)
@@ -93,7 +101,7 @@ def _reason_to_skip(folder: Path, beside: list[Path]) -> str | None:
 def _select_files(folder: Path, files: list[Path], selection: Selection, formats: tuple[str, ...]) -> list[Path]:
     copies: dict[str, dict[tuple[int, str], list[Path]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
-        weights = file.with_name(file.name.removesuffix(".index.json"))
+        weights = file.with_name(file.name.removesuffix(".index.json").removesuffix(".tar") or file.name)
         if weights.suffix in formats and _TRAINING_STATE.search(file.name):
             selection.skip([file], "training state")
         elif weights.suffix in formats:
@@ -159,8 +167,17 @@ def _with_companions(file: Path) -> list[Path]:
         last = count - 1 if first == 0 and not file.with_name(_renumbered(file, shard, count)).exists() else count
         shards = [file.with_name(_renumbered(file, shard, number)) for number in range(first, last + 1)]
         return _all_present(shards, f"{file.name} belongs with")
-    external = [file.with_name(file.name + ending) for ending in ("_data", ".data")] if file.suffix == ".onnx" else []
-    return [file, *(path for path in external if path.exists())]
+    return [file, *_external_data(file)] if file.suffix == ".onnx" and file.is_file() else [file]
+
+
+def _external_data(graph: Path) -> list[Path]:
+    """A graph names each file that holds its tensors, under the protobuf key `location`."""
+    if not graph.stat().st_size:
+        return []
+    with graph.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        found = re.finditer(rb"\x0a\x08location\x12([\x01-\x7f])", content)
+        names = {content[match.end() : match.end() + match[1][0]].decode(errors="replace") for match in found}
+    return [graph.parent / name for name in sorted(names)]
 
 
 def _renumbered(file: Path, shard: re.Match[str], number: int) -> str:
