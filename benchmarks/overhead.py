@@ -24,8 +24,8 @@ from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.protocol import Protocol
 
 TARGETS = {(224, 224): 1.0, (480, 640): 0.6}
-TURN = 20
-WARMUP_ROUNDS = 2
+TURN = 100
+WARMUP_ROUNDS = 1
 
 
 def start_peer(stack, kind):
@@ -72,7 +72,7 @@ def measure(clients, inputs, rounds):
     return {name: series[WARMUP_ROUNDS * TURN :] for name, series in round_trips_ms.items()}
 
 
-def main(rounds="100"):
+def main(rounds="20"):
     met = []
     for (height, width), target in TARGETS.items():
         cameras = {name: {"height": height, "width": width} for name in ("head", "left_wrist", "right_wrist")}

@@ -18,7 +18,7 @@ _SLOWER_FACTOR = 3.0
 _LEAST_MODEL_MS = 1.0
 _RESET_TRIALS = 3
 # Refills that keep no rhythm must stand out much further than those that do.
-_UNEVEN_FACTOR, _UNEVEN_LEAST_MS, _UNEVEN_SHARE_OF_WORK = 20.0, 10.0, 0.6
+_UNEVEN_FACTOR, _UNEVEN_LEAST_MS, _UNEVEN_SHARE_OF_WORK, _UNEVEN_LEAST_REFILLS = 20.0, 10.0, 0.6, 6
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _even_period(work: np.ndarray) -> int | None:
 
 def _uneven_period(work: np.ndarray) -> int | None:
     slow = np.flatnonzero(work >= max(_UNEVEN_FACTOR * float(np.percentile(work, 25)), _UNEVEN_LEAST_MS))
-    if slow.size < _LEAST_REFILLS or work[slow].sum() < _UNEVEN_SHARE_OF_WORK * work.sum():
+    if slow.size < _UNEVEN_LEAST_REFILLS or work[slow].sum() < _UNEVEN_SHARE_OF_WORK * work.sum():
         return None
     period = int(np.median(np.diff(slow)))
     # They recur from start to end, which the compiles of a warm-up do not.
@@ -90,7 +90,7 @@ def _refill_floor_ms(pop_ms: float) -> float:
 
 def _probe(sender: Sender, size: ReplySize, between: Callable[[], None]) -> list[float]:
     """Each request is charged at the fastest one's time, so a slow model behind a queue is seen too."""
-    most = _MOST_PROBES if size.actions == 1 else (_LEAST_REFILLS + 1) * (size.predicted or 0) // size.actions
+    most = _MOST_PROBES if size.actions == 1 else (_UNEVEN_LEAST_REFILLS + 1) * (size.predicted or 0) // size.actions
     work_ms: list[float] = []
     fastest_ms = float("inf")
     for count in range(1, min(most, _MOST_PROBES) + 1):

@@ -5,9 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
+from vlaprof.protocols.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 
 MAX_REPLY_BYTES = 64 * 2**20
+
+
+def oversized_reply() -> PolicyError:
+    return PolicyError(f"The reply is larger than {MAX_REPLY_BYTES // 2**20} MiB. Have the server return actions only.")
 
 
 @dataclass(frozen=True)

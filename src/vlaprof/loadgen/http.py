@@ -1,13 +1,15 @@
 """One kept-alive HTTP connection."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import cast
 
 import httpx
 
-from vlaprof.loadgen.client import MAX_REPLY_BYTES
+from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
+from vlaprof.loadgen.transport import DirectTransport, Parts
 from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError
 
 
@@ -17,21 +19,16 @@ class HttpReply:
     body: bytes
 
 
-class _Parts(httpx.SyncByteStream):
-    def __init__(self, parts: Sequence[bytes | memoryview]) -> None:
-        self._parts = parts
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(cast(Sequence[bytes], self._parts))
-
-
 class HttpConnection:
-    """Uses httpx's transport directly, which has no proxies, cookies, redirects or retries to pay for."""
+    """Calls an httpx transport directly: a client's proxies, cookies and redirects are neither wanted nor free."""
 
     def __init__(self, base_url: str) -> None:
         self._base_url = base_url
-        self._transport = httpx.HTTPTransport(limits=httpx.Limits(max_connections=1, keepalive_expiry=None))
-        self._urls: dict[str, httpx.URL] = {}
+        secure = base_url.startswith("https:")
+        self._transport = (
+            httpx.HTTPTransport(limits=httpx.Limits(keepalive_expiry=None)) if secure else DirectTransport()
+        )
+        self._prepared = lru_cache(maxsize=8)(self._prepare)
 
     def request(
         self,
@@ -41,28 +38,30 @@ class HttpConnection:
         parts: Sequence[bytes | memoryview] = (),
         headers: Mapping[str, str] | None = None,
     ) -> HttpReply:
-        url = self._urls.get(path) or self._urls.setdefault(path, httpx.URL(self._base_url + path))
-        request = httpx.Request(
-            method,
-            url,
-            headers={
-                "host": url.netloc.decode(),
-                "content-length": str(sum(map(len, parts))),
-                **(headers or {}),
-            },
-            stream=_Parts(parts),
-            extensions={"timeout": dict.fromkeys(("connect", "read", "write", "pool"), timeout_s)},
-        )
+        request = self._prepared(method, path, timeout_s, sum(map(len, parts)), tuple((headers or {}).items()))
+        request.stream = Parts(parts)
         try:
             response = self._transport.handle_request(request)
             body = _read(response)
         except httpx.TimeoutException as error:
             raise NoReplyError(f"No reply came within {timeout_s:.4g} s.") from error
         except httpx.TransportError as error:
-            raise ConnectionLostError(f"The connection to the server failed: {error}") from error
+            raise ConnectionLostError(f"The connection to the server failed: {error}.") from error
         if response.status_code != 200:
             raise PolicyError(_error_message(response.status_code, body))
         return HttpReply(response.headers, body)
+
+    def _prepare(
+        self, method: str, path: str, timeout_s: float, size: int, headers: tuple[tuple[str, str], ...]
+    ) -> httpx.Request:
+        url = httpx.URL(self._base_url + path)
+        return httpx.Request(
+            method,
+            url,
+            headers=[("host", url.netloc.decode()), ("content-length", str(size)), *headers],
+            stream=Parts(()),
+            extensions={"timeout": dict.fromkeys(("connect", "read", "write", "pool"), timeout_s)},
+        )
 
     def close(self) -> None:
         self._transport.close()
@@ -74,7 +73,7 @@ def _read(response: httpx.Response) -> bytes:
         for chunk in cast(httpx.SyncByteStream, response.stream):
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
-                raise PolicyError(f"The reply is larger than {MAX_REPLY_BYTES // 2**20} MiB. Return actions only.")
+                raise oversized_reply()
             chunks.append(chunk)
     finally:
         response.close()

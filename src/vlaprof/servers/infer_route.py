@@ -1,6 +1,7 @@
 """The inference route, as plain ASGI: whatever it costs is part of L95."""
 
 import json
+import sys
 import time
 from functools import partial
 from typing import Any
@@ -27,9 +28,23 @@ class RefusedError(Exception):
         self.status_code = status_code
 
 
+class _Buffers:
+    """A fresh buffer costs a page fault for every 4 KiB, so the last is used again unless the policy kept it."""
+
+    def __init__(self) -> None:
+        self._last = np.empty(0, np.uint8)
+        self._references_when_free = sys.getrefcount(self._last)
+
+    def take(self, size: int) -> memoryview:
+        if self._last.size != size or sys.getrefcount(self._last) > self._references_when_free:
+            self._last = np.empty(size, np.uint8)
+        return self._last.data
+
+
 class InferRoute:
     def __init__(self, runner: PolicyRunner, worker: Worker, metrics: ServerMetrics) -> None:
         self._runner, self._worker, self._metrics = runner, worker, metrics
+        self._buffers = _Buffers()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started_s = time.perf_counter()
@@ -44,7 +59,7 @@ class InferRoute:
             self._metrics.count_request(time.perf_counter() - started_s)
 
     async def _answer(self, headers: dict[bytes, bytes], receive: Receive) -> tuple[list[tuple[bytes, bytes]], bytes]:
-        body = await _read_body(headers, receive)
+        body = await _read_body(headers, receive, self._buffers)
         status = self._runner.status
         if status.state != "ready":
             raise RefusedError(503, status.error or "The policy is still loading.")
@@ -66,14 +81,13 @@ class InferRoute:
         return binary_headers if binary else _JSON, b"".join(parts)
 
 
-async def _read_body(headers: dict[bytes, bytes], receive: Receive) -> memoryview:
-    """Into a fresh buffer each time, because the policy may keep the arrays that point into it."""
+async def _read_body(headers: dict[bytes, bytes], receive: Receive, buffers: _Buffers) -> memoryview:
     if b"content-length" not in headers or b"transfer-encoding" in headers:
         raise RefusedError(411, "A request needs a Content-Length.")
     size = int(headers[b"content-length"])
     if size > MAX_REQUEST_BYTES:
         raise RefusedError(413, f"The request has {size} bytes, and the limit is {MAX_REQUEST_BYTES // 2**20} MiB.")
-    body, filled = np.empty(size, np.uint8).data, 0
+    body, filled = buffers.take(size), 0
     while filled < size:
         event = await receive()
         if event["type"] == "http.disconnect":
