@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vlaprof.profiler.measure.devices.selection import open_target
-from vlaprof.profiler.measure.run import RunSettings, plan_server
+from vlaprof.profiler.measure.run import plan_server
 from vlaprof.profiler.measure.server import listen, start_server
+from vlaprof.profiler.measure.settings import RunSettings
 
 POLICY = Path(__file__).with_name("known_policy.py")
 

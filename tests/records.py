@@ -8,7 +8,7 @@ from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.record.sealing import seal
 from vlaprof.protocols.protocol import Protocol
 
-WORKLOAD = Workload(sources={}, inputs_sha256="0", request_bytes=1, reply_shape=(8, 7), reset="never")
+WORKLOAD = Workload(api="vlaprof", sources={}, inputs_sha256="0", request_bytes=1, reply_shape=(8, 7), reset="never")
 
 
 def make_record(

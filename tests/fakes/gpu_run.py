@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.measure.run import RunSettings, run
+from vlaprof.profiler.measure.run import run
+from vlaprof.profiler.measure.settings import RunSettings
 from vlaprof.profiler.record.store import read_record
 from vlaprof.protocols.protocol import Protocol
 

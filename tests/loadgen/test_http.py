@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from vlaprof.loadgen.http import HttpConnection
-from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError
+from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
 
 OK = b"HTTP/1.1 200 OK\r\n"
 
@@ -55,7 +55,7 @@ def test_each_framing_of_a_reply_is_read_byte_by_byte(reply, closes):
 
 @pytest.mark.parametrize("reply", [b"", OK + b"Content-Length: 9\r\n\r\nhello", b"\xff\x00not http"])
 def test_a_cut_or_foreign_reply_is_an_error(reply):
-    with connected(lambda _: [reply], closes=True) as post, pytest.raises(ConnectionLostError):
+    with connected(lambda _: [reply], closes=True) as post, pytest.raises((ConnectionLostError, WrongApiError)):
         post(b"")
 
 

@@ -14,7 +14,8 @@ from tests.support import ROOT, started, wait_for
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.doctor import examine
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.measure.run import RunSettings, run
+from vlaprof.profiler.measure.run import run
+from vlaprof.profiler.measure.settings import RunSettings
 from vlaprof.protocols.errors import InputError
 
 B = "GPU-bbbbbbbb-0000-0000-0000-000000000000"

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from vlaprof.protocols.control import Description
 from vlaprof.protocols.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 
@@ -21,6 +22,14 @@ class Reply:
     request_bytes: int
     stage_ms: dict[str, float] = field(default_factory=dict)
     cuda_stage_ms: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Greeting:
+    description: Description = field(default_factory=Description)
+    can_reset: bool = False
+    buffers_single_actions: bool = False
+    """The API answers with a single action only from a buffer, which a reset empties."""
 
 
 class Client(Protocol):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import cast
@@ -9,8 +10,11 @@ from typing import cast
 import httpx
 
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
+from vlaprof.loadgen.endpoint import TOKEN_VARIABLE
 from vlaprof.loadgen.transport import DirectTransport, Parts
-from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError
+from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
+
+_LONGEST_MESSAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,17 @@ class HttpReply:
     body: bytes
 
 
+class HttpStatusError(PolicyError):
+    def __init__(self, status_code: int, message: str) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+
+
 class HttpConnection:
     """Calls an httpx transport directly: a client's proxies, cookies and redirects are neither wanted nor free."""
 
-    def __init__(self, base_url: str) -> None:
-        self._base_url = base_url
+    def __init__(self, base_url: str, headers: Mapping[str, str] | None = None) -> None:
+        self._base_url, self._headers = base_url, headers or {}
         secure = base_url.startswith("https:")
         self._transport = (
             httpx.HTTPTransport(limits=httpx.Limits(keepalive_expiry=None)) if secure else DirectTransport()
@@ -45,10 +55,12 @@ class HttpConnection:
             body = _read(response)
         except httpx.TimeoutException as error:
             raise NoReplyError(f"No reply came within {timeout_s:.4g} s.") from error
+        except httpx.RemoteProtocolError as error:
+            raise WrongApiError(f"The server does not answer in HTTP ({error}).") from error
         except httpx.TransportError as error:
             raise ConnectionLostError(f"The connection to the server failed: {error}.") from error
         if response.status_code != 200:
-            raise PolicyError(_error_message(response.status_code, body))
+            raise _refusal(response.status_code, body)
         return HttpReply(response.headers, body)
 
     def _prepare(
@@ -58,7 +70,7 @@ class HttpConnection:
         return httpx.Request(
             method,
             url,
-            headers=[("host", url.netloc.decode()), ("content-length", str(size)), *headers],
+            headers=[("host", url.netloc.decode()), ("content-length", str(size)), *self._headers.items(), *headers],
             stream=Parts(()),
             extensions={"timeout": dict.fromkeys(("connect", "read", "write", "pool"), timeout_s)},
         )
@@ -80,8 +92,11 @@ def _read(response: httpx.Response) -> bytes:
     return b"".join(chunks)
 
 
-def _error_message(status_code: int, body: bytes) -> str:
-    try:
-        return str(json.loads(body)["error"])
-    except (ValueError, KeyError, TypeError):
-        return f"The server answered HTTP {status_code}: {body[:300].decode(errors='replace')}"
+def _refusal(status_code: int, body: bytes) -> PolicyError:
+    with suppress(ValueError, KeyError, TypeError):
+        if status_code not in (401, 403):
+            return HttpStatusError(status_code, str(json.loads(body)["error"])[:_LONGEST_MESSAGE])
+    message = f"The server answered HTTP {status_code}: {' '.join(body[:300].decode(errors='replace').split())}"
+    if status_code in (401, 403):
+        return PolicyError(f"{message} If it wants a token, set {TOKEN_VARIABLE}.")
+    return WrongApiError(message) if status_code in (404, 405, 426) else HttpStatusError(status_code, message)

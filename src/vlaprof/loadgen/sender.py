@@ -22,7 +22,7 @@ class Sample:
     @property
     def work_ms(self) -> float:
         """The model's time where the server gives it, which shows a queue more sharply than the round trip."""
-        return self.cuda_stage_ms.get("model", self.stage_ms.get("model", self.request_ms))
+        return self.cuda_stage_ms.get("model", self.stage_ms.get("model", self.stage_ms.get("server", self.request_ms)))
 
 
 class Sender:

@@ -29,3 +29,11 @@ class NoReplyError(PolicyError):
 
 class ConnectionLostError(PolicyError):
     """The server refused or dropped the connection."""
+
+
+class NotListeningError(ConnectionLostError):
+    """The server is not up, or not yet."""
+
+
+class WrongApiError(PolicyError):
+    """The server's answer does not belong to the API that it was addressed in."""

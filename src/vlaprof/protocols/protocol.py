@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from vlaprof.protocols.model import Model
 
@@ -65,6 +65,8 @@ class Protocol(Model):
     requests: Count = 500
     frames: str | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
+    layout: dict[str, JsonValue] | None = None
+    """For `attach`: how an observation is arranged in the server's message."""
 
     @model_validator(mode="after")
     def _check_consistency(self) -> "Protocol":

@@ -4,15 +4,16 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vlaprof.protocols.observation import Observation
 
 MODEL_NAME = "policy"
-INFER_PATH = f"/v2/models/{MODEL_NAME}/infer"
-RESET_PATH = f"/v2/models/{MODEL_NAME}/reset"
+MODEL_PATH = f"/v2/models/{MODEL_NAME}"
+INFER_PATH = f"{MODEL_PATH}/infer"
+RESET_PATH = f"{MODEL_PATH}/reset"
 HEADER_LENGTH = "inference-header-content-length"
 IMAGE_PREFIX = "images."
 
@@ -24,8 +25,15 @@ _DTYPES: dict[str, np.dtype[Any]] = {
 }
 _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 
-Tensor = np.ndarray | str
-"""A numeric array, or a BYTES tensor of one element."""
+
+class Text(NamedTuple):
+    """A BYTES tensor of one element."""
+
+    value: str
+    rank: int = 1
+
+
+Tensor = np.ndarray | Text
 
 
 class WireError(ValueError):
@@ -45,20 +53,22 @@ def encode(
     entries: list[dict[str, Any]] = []
     payloads: list[bytes | memoryview] = []
     for name, tensor in tensors.items():
-        datatype, shape = ("BYTES", (1,)) if isinstance(tensor, str) else (_DATATYPES[tensor.dtype], tensor.shape)
+        datatype, shape = (
+            ("BYTES", (1,) * tensor.rank) if isinstance(tensor, Text) else (_DATATYPES[tensor.dtype], tensor.shape)
+        )
         entry: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
         if binary:
             payloads.append(_payload(tensor))
             entry["parameters"] = {"binary_data_size": len(payloads[-1])}
         else:
-            entry["data"] = [tensor] if isinstance(tensor, str) else tensor.ravel().tolist()
+            entry["data"] = [tensor.value] if isinstance(tensor, Text) else tensor.ravel().tolist()
         entries.append(entry)
     return [json.dumps({**header, field: entries}).encode(), *payloads]
 
 
 def _payload(tensor: Tensor) -> bytes | memoryview:
-    if isinstance(tensor, str):
-        text = tensor.encode()
+    if isinstance(tensor, Text):
+        text = tensor.value.encode()
         return len(text).to_bytes(4, "little") + text
     return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data
 
@@ -95,7 +105,7 @@ def _from_bytes(entry: dict[str, Any], payload: memoryview) -> Tensor:
     if entry["datatype"] == "BYTES":
         if int.from_bytes(payload[:4], "little") != len(payload) - 4:
             raise WireError(f"'{entry['name']}' must hold exactly one string")
-        return bytes(payload[4:]).decode()
+        return Text(bytes(payload[4:]).decode())
     array = _shaped(entry, np.frombuffer(payload, _dtype(entry)))
     return array if array.flags.aligned else array.copy()
 
@@ -103,7 +113,7 @@ def _from_bytes(entry: dict[str, Any], payload: memoryview) -> Tensor:
 def _from_json(entry: dict[str, Any]) -> Tensor:
     if entry["datatype"] == "BYTES":
         (text,) = entry["data"]
-        return str(text)
+        return Text(str(text))
     return _shaped(entry, np.array(entry["data"], _dtype(entry)))
 
 
@@ -122,16 +132,16 @@ def _shaped(entry: dict[str, Any], array: np.ndarray) -> np.ndarray:
 
 def observation_tensors(observation: Observation) -> dict[str, Tensor]:
     images = {IMAGE_PREFIX + name: image for name, image in observation["images"].items()}
-    return {"state": observation["state"], "instruction": observation["instruction"], **images}
+    return {"state": observation["state"], "instruction": Text(observation["instruction"]), **images}
 
 
 def observation_from(tensors: Mapping[str, Tensor]) -> Observation:
     observation: Observation = {"images": {}, "state": np.zeros(0, np.float32), "instruction": ""}
     for name, tensor in tensors.items():
-        if isinstance(tensor, str):
+        if isinstance(tensor, Text):
             if name != "instruction":
                 raise WireError(f"only 'instruction' is BYTES, not '{name}'")
-            observation["instruction"] = tensor
+            observation["instruction"] = tensor.value
         elif name == "state" and tensor.dtype == np.float32 and tensor.ndim == 1:
             observation["state"] = tensor
         elif name.startswith(IMAGE_PREFIX) and tensor.dtype == np.uint8 and tensor.shape[2:] == (3,):

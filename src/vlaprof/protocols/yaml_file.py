@@ -8,11 +8,21 @@ import yaml
 from vlaprof.protocols.errors import InputError
 
 MAX_FILE_BYTES = 2**20
+_MOST_ALIASES = 24
 _NULLS = ("", "~", "null", "none")
 
 
 class _Loader(yaml.BaseLoader):
     """Leaves scalars as text for the models to convert: YAML itself reads `010` as 8 and `no` as false."""
+
+    aliases = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        # Aliases of aliases multiply, so a few lines could stand for billions of entries.
+        self.aliases += self.check_event(yaml.AliasEvent)
+        if self.aliases > _MOST_ALIASES:
+            raise yaml.MarkedYAMLError(problem=f"it has more than {_MOST_ALIASES} aliases; write the values out")
+        return super().compose_node(parent, index)
 
     def construct_scalar(self, node: Any) -> Any:
         return None if node.style is None and node.value.lower() in _NULLS else node.value

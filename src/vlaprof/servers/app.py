@@ -59,7 +59,7 @@ def _add_public_routes(
         return {"live": True}
 
     @api.get("/v2/health/ready")
-    @api.get(f"/v2/models/{wire.MODEL_NAME}/ready")
+    @api.get(f"{wire.MODEL_PATH}/ready")
     async def ready() -> dict[str, bool]:
         require_ready()
         return {"ready": True}
@@ -68,7 +68,7 @@ def _add_public_routes(
     async def server_metadata() -> dict[str, Any]:
         return {"name": "vlaprof", "version": __version__, "extensions": ["binary_tensor_data"]}
 
-    @api.get(f"/v2/models/{wire.MODEL_NAME}")
+    @api.get(wire.MODEL_PATH)
     async def model_metadata() -> dict[str, Any]:
         require_ready()
         return _model_metadata(spec, runner.status.description)

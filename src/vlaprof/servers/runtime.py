@@ -7,33 +7,12 @@ import platform
 import sys
 from typing import Any
 
-from vlaprof.protocols.control import AllocatorStats, Runtime
+from vlaprof.protocols.control import RECORDED_VARIABLES, AllocatorStats, Runtime
 
 _GPU_RUNTIMES = (
     "torch", "jax", "tensorflow", "onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp",
 )  # fmt: skip
 _VERSIONED = (*_GPU_RUNTIMES, "numpy", "transformers", "lerobot", "fastapi", "uvicorn", "httptools")
-# The only variables that reach a record. Each changes latency or memory.
-RECORDED_VARIABLES = (
-    "CUDA_VISIBLE_DEVICES",
-    "CUDA_LAUNCH_BLOCKING",
-    "CUDA_MODULE_LOADING",
-    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
-    "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
-    "PYTORCH_ALLOC_CONF",
-    "PYTORCH_CUDA_ALLOC_CONF",
-    "PYTORCH_NO_CUDA_MEMORY_CACHING",
-    "XLA_PYTHON_CLIENT_PREALLOCATE",
-    "XLA_PYTHON_CLIENT_ALLOCATOR",
-    "XLA_PYTHON_CLIENT_MEM_FRACTION",
-    "XLA_CLIENT_MEM_FRACTION",
-    "TF_FORCE_GPU_ALLOW_GROWTH",
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "MALLOC_ARENA_MAX",
-    "MALLOC_MMAP_THRESHOLD_",
-    "MALLOC_TRIM_THRESHOLD_",
-)
 
 
 def started_torch_cuda() -> Any | None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from vlaprof import __version__
-from vlaprof.profiler.cli import options, terminal
+from vlaprof.profiler.cli import measuring, options, terminal
 from vlaprof.profiler.measure.signals import Terminated, interrupt_on_termination
 from vlaprof.protocols.errors import InputError, VlaprofError
 
@@ -35,103 +35,8 @@ def _options(
     pass
 
 
-@app.command()
-def run(
-    policy: options.Policy,
-    checkpoint: options.Checkpoints = None,
-    option: options.Options = None,
-    device: options.Device = "auto",
-    python: options.Python = None,
-    timeout: options.Timeout = 120,
-    startup_timeout: options.StartupTimeout = 600,
-    protocol: options.Protocol = None,
-    precision: options.Precision = None,
-    steps: options.Steps = None,
-    requests: options.Requests = None,
-    warmup: options.Warmup = None,
-    rate: options.Rate = None,
-    launches: options.Launches = 1,
-    shared_gpu: options.SharedGpu = False,
-    max_p95_ms: options.MaxP95 = None,
-    max_memory_gib: options.MaxMemory = None,
-    min_d: options.MinD = None,
-    name: options.Name = None,
-    out: options.Out = Path("records"),
-    scoring: options.Scoring = None,
-    as_json: options.Json = False,
-) -> None:
-    """Start a pinned server for a policy, measure it, and write a record."""
-    from contextlib import closing
-
-    from vlaprof.profiler.cli.outcome import report_outcome
-    from vlaprof.profiler.measure import run as job
-    from vlaprof.profiler.measure.launch import Timeouts
-    from vlaprof.profiler.record.budgets import limits_given
-    from vlaprof.protocols.protocol_file import load_protocol
-
-    settings = job.RunSettings(
-        policy=policy,
-        protocol=load_protocol(
-            protocol, precision=precision, integration_steps=steps, requests=requests, warmup=warmup
-        ),
-        checkpoints=checkpoint or [],
-        options=options.parse_options(option),
-        device=device,
-        python=python,
-        timeouts=Timeouts(request_s=timeout, startup_s=startup_timeout),
-        rate_hz=rate,
-        launches=launches,
-        shared_gpu=shared_gpu,
-        name=name,
-        out=out.expanduser(),
-        scoring=scoring,
-        limits=limits_given(max_p95_ms, max_memory_gib, min_d),
-        command=["vlaprof", *sys.argv[1:]],
-    )
-    with closing(terminal.TerminalProgress()) as progress:
-        outcome = job.run(settings, progress)
-    report_outcome(outcome, as_json)
-    raise typer.Exit(outcome.exit_code)
-
-
-@app.command()
-def host(
-    policy: options.Policy,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="The server has no login.")] = "127.0.0.1",
-    checkpoint: options.Checkpoints = None,
-    option: options.Options = None,
-    device: options.Device = "auto",
-    python: options.Python = None,
-    startup_timeout: options.StartupTimeout = 600,
-    protocol: options.Protocol = None,
-    precision: options.Precision = None,
-    steps: options.Steps = None,
-) -> None:
-    """Serve a policy over the Open Inference Protocol (KServe v2), until Ctrl-C."""
-    from vlaprof.profiler.measure.host import host as serve
-    from vlaprof.profiler.measure.launch import Timeouts
-    from vlaprof.profiler.measure.run import RunSettings
-    from vlaprof.profiler.record.schema import Device
-    from vlaprof.protocols.protocol_file import load_protocol
-    from vlaprof.protocols.wire import INFER_PATH
-
-    def announce(url: str, on: Device) -> None:
-        terminal.say(f"Serving {policy} on {on.model} at {url}{INFER_PATH}", stderr=True)
-
-    settings = RunSettings(
-        policy=policy,
-        protocol=load_protocol(protocol, precision=precision, integration_steps=steps),
-        checkpoints=checkpoint or [],
-        options=options.parse_options(option),
-        device=device,
-        python=python,
-        timeouts=Timeouts(request_s=startup_timeout, startup_s=startup_timeout),
-    )
-    try:
-        serve(settings, bind, port, announce)
-    except KeyboardInterrupt:
-        terminal.say("Stopped.", stderr=True)
+for measuring_command in (measuring.run, measuring.attach, measuring.host):
+    app.command()(measuring_command)
 
 
 @app.command()

@@ -52,7 +52,7 @@ Protocol = Annotated[
     str | None,
     typer.Option(
         metavar="FILE|PRESET",
-        help="A YAML file, or robotwin, abot-m0, lingbot-vla-2, openwam, lila-wam or openvla-libero.",
+        help="A YAML file, or a preset such as robotwin, abot-m0 or openpi-droid.",
         rich_help_panel=_WORKLOAD,
     ),
 ]

@@ -2,7 +2,7 @@
 
 from vlaprof.profiler.cli import terminal
 from vlaprof.profiler.cli.result import render
-from vlaprof.profiler.measure.run import Outcome
+from vlaprof.profiler.measure.job import Outcome
 from vlaprof.profiler.record.sealing import to_json
 
 

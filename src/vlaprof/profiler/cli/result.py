@@ -28,7 +28,8 @@ _BUDGETS = {"max_p95_ms": ("L95", "≤", " ms"), "max_memory_gib": ("M", "≤", 
 
 
 def render(record: Record, with_fault: bool = True) -> RenderableType:
-    title = plain(record.name, "bold") + plain(f" on {record.device.model} ({record.device.kind})", "not bold")
+    kind = "" if record.device.kind == "unknown" else f" ({record.device.kind})"
+    title = plain(record.name, "bold") + plain(f" on {record.device.model}{kind}", "not bold")
     blocks = [_figures(record), _stages(record), _remarks(record), _verdicts(record, with_fault)]
     spaced = [part for block in blocks if block.row_count for part in (Text(), block)]
     return Group(title, *(plain(line) for line in _workload(record)), *spaced)
@@ -51,6 +52,7 @@ def _workload(record: Record) -> Iterator[str]:
         *stated("integration_steps", f"{protocol.integration_steps} steps"),
         *stated("prediction_horizon", f"predicts {protocol.prediction_horizon}"),
         *stated("execution_horizon", f"executes {protocol.execution_horizon}"),
+        *([f"{record.workload.api} API"] if record.policy.kind == "server" else []),
         *(["reset before every request"] if record.workload.reset == "every_request" else []),
         *([f"sent at {record.workload.rate_hz:g} Hz"] if record.workload.rate_hz else []),
         *(["shared GPU"] if record.workload.shared_gpu else []),

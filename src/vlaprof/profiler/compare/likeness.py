@@ -17,6 +17,8 @@ def conditions(record: Record) -> dict[str, Any]:
     protocol, workload = record.protocol, record.workload
     cameras = dict(sorted((protocol.cameras or {}).items()))
     return {
+        "api": workload.api,
+        "layout": protocol.layout,
         "cameras": describe_cameras(cameras),
         "state_dim": protocol.state_dim,
         "instruction": protocol.instruction,
@@ -48,6 +50,8 @@ def require_alike(old: Record, new: Record, varied: set[str]) -> dict[str, tuple
     differences = {key: (before[key], after[key]) for key in before if before[key] != after[key]}
     if differences.keys() & _MAKE_THE_INPUTS:
         differences.pop("inputs", None)
+    if differences.keys() & {"api", "cameras", "state_dim"}:
+        differences.pop("layout", None)
     if unnamed := [key for key in differences if key not in varied]:
         listed = "; ".join(describe_difference(key, *differences[key]) for key in unnamed)
         raise InputError(

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from vlaprof.profiler.measure.devices.selection import open_target
-from vlaprof.profiler.measure.run import RunSettings, plan_server
+from vlaprof.profiler.measure.run import plan_server
 from vlaprof.profiler.measure.server import listen, start_server
+from vlaprof.profiler.measure.settings import RunSettings
 from vlaprof.profiler.measure.weights.files import check_whole
 from vlaprof.profiler.measure.weights.selecting import select
 from vlaprof.profiler.record.schema import Device
@@ -20,12 +21,12 @@ def host(settings: RunSettings, address: str, port: int, on_ready: Callable[[str
         for checkpoint in plan.source.checkpoints:
             for file in select(Path(checkpoint)).counted:
                 check_whole(file)
-        with start_server(plan, target, listen(address, port), None, settings.timeouts.request_s) as server:
+        with start_server(plan, target, listen(address, port), None, settings.timeout_s) as server:
             try:
-                status = server.wait_until_ready(settings.timeouts.startup_s, lambda: None)
+                greeting = server.wait_until_ready(settings.startup_timeout_s, lambda: None)
             except PolicyError as error:
                 raise server.explain(error, "--startup-timeout") from error
-            resolve(plan.protocol, status.description, plan.default_inputs)
+            resolve(plan.protocol, greeting.description, plan.default_inputs)
             on_ready(server.url, target.device)
             server.child.process.wait()
             raise PolicyError(f"The policy's process {server.child.describe_exit(wait_s=0)}.")

@@ -6,26 +6,24 @@ from pathlib import Path
 from statistics import median
 
 from vlaprof.loadgen.action_queue import ActionQueue, ReplySize, find_action_queue
+from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.clock import Clock
-from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.sender import Sender
 from vlaprof.loadgen.timed import send_timed
 from vlaprof.loadgen.warmup import warm_up
 from vlaprof.profiler.measure import condition_checks, request_checks, runtime_checks
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.selection import Target
-from vlaprof.profiler.measure.memory.gpu import GpuProbe
-from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.notebook import LaunchNotes, Notebook
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.measure.server import Server, ServerPlan
+from vlaprof.profiler.measure.settings import Settings
+from vlaprof.profiler.measure.subject import Subject
 from vlaprof.profiler.measure.surroundings import SurroundingsWatch
 from vlaprof.profiler.measure.weights.inventory import Inventory
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
-from vlaprof.protocols.control import Status
-from vlaprof.protocols.errors import PolicyError
+from vlaprof.protocols.errors import InputError, PolicyError
 from vlaprof.protocols.inputs import FixedInputs
-from vlaprof.protocols.resolve import resolve, with_reply_length
+from vlaprof.protocols.resolve import Resolved, resolve, with_reply_length
 
 _READING_INTERVAL_S = 1.0
 _LEAST_READINGS = 6
@@ -33,21 +31,12 @@ _REQUESTS_AFTER_RELEASE = 3
 _LONG_RUN_S = 3600
 
 
-@dataclass(frozen=True)
-class Timeouts:
-    request_s: float
-    startup_s: float
-    """For loading, and again for the first request."""
-
-
 @dataclass
 class LaunchMeasurement:
-    plan: ServerPlan
+    settings: Settings
     target: Target
-    server: Server
-    probe: MemoryProbe
+    server: Subject
     inventory: Inventory
-    timeouts: Timeouts
     notebook: Notebook
     notes: LaunchNotes
     progress: Progress
@@ -56,39 +45,48 @@ class LaunchMeasurement:
 
     def measure(self) -> None:
         try:
-            status = self._load()
-            sender = self._first_request()
-            queue = self._settle_resets(sender, status)
+            greeting = self._load()
+            sender = self._first_request(self._settle_protocol(greeting))
+            queue = self._settle_resets(sender, greeting)
             self._warm_up(sender)
             self._time_requests(sender, queue)
         except PolicyError as error:
             raise self.server.explain(error, "--timeout" if self.notes.untimed else "--startup-timeout") from error
 
-    def _load(self) -> Status:
-        self.progress.phase("Loading the policy")
-        status = self.server.wait_until_ready(self.timeouts.startup_s, self.progress.advance)
-        book, description = self.notebook, status.description
-        self.notes.load_s = status.load_s
+    def _load(self) -> Greeting:
+        self.progress.phase("Loading the policy" if self.server.is_ours else "Waiting for the server")
+        greeting = self.server.wait_until_ready(self.settings.startup_timeout_s, self.progress.advance)
+        book, description = self.notebook, greeting.description
+        self.notes.load_s = self.server.load_s
         book.policy = book.policy.model_copy(update={"details": description.details})
         book.weights, book.checks["weight_files"] = self.inventory.count([Path(path) for path in description.weights])
         book.runtime = self.server.runtime()
-        book.resolved = resolve(self.plan.protocol, description, self.plan.default_inputs)
-        book.note(request_checks.check_workload(book.resolved, description))
-        return status
+        return greeting
 
-    def _first_request(self) -> Sender:
-        self.progress.phase("Sending the first request")
-        book = self.notebook
+    def _settle_protocol(self, greeting: Greeting) -> Client:
+        asked, book = self.settings.protocol, self.notebook
+        resolved = resolve(asked, greeting.description, self.server.default_inputs())
+        client, sent = self.server.open_client(resolved.protocol)
+        if asked.state_dim and sent.state_dim not in (0, asked.state_dim):
+            raise InputError(
+                f"state_dim is {asked.state_dim}, and the layout sends {sent.state_dim} values. Match them."
+            )
+        book.resolved = Resolved(protocol=sent, sources=resolved.sources)
+        book.note(request_checks.check_workload(book.resolved, greeting.description, self.server.is_ours))
+        return client
+
+    def _first_request(self, client: Client) -> Sender:
+        book, timeout_s = self.notebook, self.settings.startup_timeout_s
+        self.progress.phase(f"Sending the first request, which may take up to {timeout_s:g} s")
         inputs = FixedInputs(book.resolved.protocol)
         book.inputs_sha256 = inputs.sha256()
-        sender = Sender(KServeClient(self.server.connection), inputs, Clock(), self.timeouts.request_s)
+        sender = Sender(client, inputs, Clock(), self.settings.timeout_s)
         self.notes.untimed = sender.untimed
-        sender.send_untimed(self.timeouts.startup_s)
+        sender.send_untimed(timeout_s)
         book.request_bytes, book.reply_shape = sender.request_bytes, sender.validator.shape
         # Only now, because some policies move to their device on the first request.
         book.runtime = self.server.runtime()
-        shows_use = self.probe.shows_use() if isinstance(self.probe, GpuProbe) else None
-        runtime_checks.require_device(self.target, book.runtime, shows_use)
+        self.server.require_device(book.runtime)
         if self.target.is_gpu and not self.target.gpu and book.runtime.gpu_name:
             book.device = book.device.model_copy(update={"model": book.runtime.gpu_name})
         book.note(
@@ -99,20 +97,20 @@ class LaunchMeasurement:
         )
         return sender
 
-    def _settle_resets(self, sender: Sender, status: Status) -> ActionQueue | None:
+    def _settle_resets(self, sender: Sender, greeting: Greeting) -> ActionQueue | None:
         book, queue = self.notebook, None
         size = self._reply_size()
-        if status.description.action_queue:
-            queue = ActionQueue(period=None, reset_empties_it=status.can_reset)
-        elif status.description.action_queue is None and size.may_be_queued():
+        if greeting.description.action_queue or (greeting.buffers_single_actions and size.actions == 1):
+            queue = ActionQueue(period=None, reset_empties_it=greeting.can_reset)
+        elif greeting.description.action_queue is None and size.may_be_queued():
             self.progress.phase("Looking for an action queue")
-            queue = find_action_queue(sender, size, status.can_reset, self.progress.advance)
+            queue = find_action_queue(sender, size, greeting.can_reset, self.progress.advance)
         if queue is None:
             book.resolved = with_reply_length(book.resolved, size.actions)
         protocol = book.resolved.protocol
         if queue and queue.reset_empties_it:
             book.reset, sender.reset_every = "every_request", 1
-        elif status.can_reset:
+        elif greeting.can_reset:
             episode_requests = math.ceil(protocol.episode_steps / (protocol.execution_horizon or size.actions))
             book.reset, sender.reset_every = "every_episode", episode_requests
         else:
@@ -134,8 +132,8 @@ class LaunchMeasurement:
         sender.pace(self.notebook.rate_hz)
         steady = warm_up(sender, least_requests, report)
         self.notebook.note([request_checks.check_warmup(steady, least_requests)])
-        self.probe.sample(0)
-        self.notes.load_memory = self.probe.end_span(self.server.runtime().allocator)
+        self.server.probe.sample(0)
+        self.notes.load_memory = self.server.probe.end_span(self.server.runtime().allocator)
         self.server.release_cache()
         for _ in range(min(_REQUESTS_AFTER_RELEASE, least_requests)):
             sender.send_untimed()
@@ -151,10 +149,10 @@ class LaunchMeasurement:
             )
 
     def _time_requests(self, sender: Sender, queue: ActionQueue | None) -> None:
-        book, notes, count, clock = self.notebook, self.notes, self.plan.protocol.requests, sender.clock
+        book, notes, count, clock = self.notebook, self.notes, self.settings.protocol.requests, sender.clock
         self.progress.phase("Measuring")
-        self.probe.start_span()
-        self.probe.sample(0)
+        self.server.probe.start_span()
+        self.server.probe.sample(0)
         watch = SurroundingsWatch(self.target.gpu, self.server.pid)
         started_s = read_s = clock.now_s()
         for done, sample in enumerate(send_timed(sender, count, book.rate_hz), start=1):
@@ -164,28 +162,27 @@ class LaunchMeasurement:
                 or (count - done) % math.ceil(count / _LEAST_READINGS) == 0
             ):
                 watch.sample(done)
-                self.probe.sample(done)
+                self.server.probe.sample(done)
                 read_s = clock.now_s()
                 self.progress.advance(done, count, (read_s - started_s) / done * self._requests_left())
         notes.surroundings = watch.finish()
         book.runtime = self.server.runtime()
-        notes.memory = self.probe.end_span(book.runtime.allocator)
-        notes.memory_basis = runtime_checks.memory_basis(self.target, book.runtime)
+        notes.memory = self.server.probe.end_span(book.runtime.allocator)
+        notes.memory_basis = runtime_checks.memory_basis(self.target, book.runtime) if self.server.is_ours else "held"
         book.note([request_checks.check_action_queue(queue, notes.timed, self._reply_size())])
         book.note([request_checks.check_fresh_replies(notes.timed)])
         book.note(condition_checks.check_drift([sample.request_ms for sample in notes.timed]))
         book.note(condition_checks.check_memory_growth(notes.memory))
         book.note(condition_checks.check_throttling(notes.surroundings.sensors))
         book.note(condition_checks.check_cpu_sharing(notes.surroundings, usable_cores()))
-        if isinstance(self.probe, GpuProbe):
-            book.note(condition_checks.check_arrivals(self.probe.count_arrivals()))
+        book.note(condition_checks.check_arrivals(self.server.probe.count_arrivals()))
 
     def _reply_size(self) -> ReplySize:
         assert self.notebook.reply_shape
         return ReplySize(self.notebook.reply_shape[0], self.notebook.resolved.protocol.prediction_horizon)
 
     def _requests_left(self) -> int:
-        return self.plan.protocol.requests * (1 + self.launches_left) - len(self.notes.timed)
+        return self.settings.protocol.requests * (1 + self.launches_left) - len(self.notes.timed)
 
     def _typical_s(self, sender: Sender) -> float:
         request_s = median(sample.request_ms for sample in sender.untimed[-3:]) / 1e3

@@ -48,6 +48,7 @@ class Notebook:
     command: list[str]
     scoring: Scoring
     policy: Policy
+    api: str
     device: Device
     resolved: Resolved
     weights: Weights
@@ -91,6 +92,7 @@ class Notebook:
             checks=[outcome, *self.checks.values()],
             protocol=self.resolved.protocol,
             workload=Workload(
+                api=self.api,
                 sources=self.resolved.sources,
                 inputs_sha256=self.inputs_sha256,
                 request_bytes=self.request_bytes,

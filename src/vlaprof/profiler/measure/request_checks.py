@@ -14,11 +14,11 @@ from vlaprof.protocols.protocol import describe_cameras
 from vlaprof.protocols.resolve import SETTINGS, Resolved
 
 
-def check_workload(resolved: Resolved, description: Description) -> Iterator[Check]:
+def check_workload(resolved: Resolved, description: Description, is_ours: bool) -> Iterator[Check]:
     protocol, sources = resolved.protocol, resolved.sources
     if sources["cameras"] == "default" and not protocol.frames:
         detail = (
-            f"Nobody stated the policy's cameras, so it was sent the robotwin preset's "
+            f"Nobody stated the policy's cameras, so it was sent a default "
             f"({describe_cameras(protocol.cameras or {})}). Size changes latency: give yours with --protocol."
         )
         yield Check(name="inputs", status="warn", detail=detail)
@@ -26,7 +26,8 @@ def check_workload(resolved: Resolved, description: Description) -> Iterator[Che
         yield Check(name="inputs", status="pass", detail="The cameras were stated.")
     declared = [key for key in SETTINGS[:2] if sources[key] == "declared"]
     if declared:
-        detail = f"The policy did not confirm {' or '.join(declared)}. Return what is in force from describe()."
+        advice = "Return what is in force from describe()." if is_ours else "Set them in the server's own command too."
+        detail = f"The policy did not confirm {' or '.join(declared)}, which the record has as declared. {advice}"
         yield Check(name="settings", status="warn", detail=detail)
     else:
         yield Check(name="settings", status="pass", detail="The policy confirmed what was asked of it.")

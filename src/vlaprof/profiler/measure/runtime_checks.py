@@ -1,5 +1,6 @@
 """Checks on where and how the policy's runtime really runs."""
 
+import re
 from collections.abc import Iterator
 
 from vlaprof.profiler.measure.devices.selection import Target, bare_uuid
@@ -14,10 +15,11 @@ _DEBUG_VARIABLES = {
     "CUDA_LAUNCH_BLOCKING": "makes the CPU wait for every kernel",
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "makes torch ask the driver for every tensor",
 }
+# Over its pool, a process holds a context and libraries.
+_BESIDE_A_POOL_BYTES = 2 * 2**30
 
 
 def require_device(target: Target, runtime: Runtime, driver_shows_use: bool | None) -> None:
-    """Stops a run whose figures would be those of another device than the one named."""
     if not target.is_gpu:
         if runtime.gpu_name:
             raise PolicyError(
@@ -62,6 +64,9 @@ def memory_basis(target: Target, runtime: Runtime) -> MemoryBasis:
 
 
 def check_device(target: Target) -> Check:
+    if target.device.kind == "unknown":
+        detail = "The server does not say what it runs on. On its machine, pass --pid or --launch."
+        return Check(name="device", status="warn", detail=detail)
     if target.unused_gpu:
         detail = f"Measured on the CPU. This machine also has {target.unused_gpu}."
         return Check(name="device", status="warn", detail=detail)
@@ -79,16 +84,11 @@ def check_environment(target: Target, runtime: Runtime) -> Check:
     return Check(name="environment", status="pass", detail="No debugging variable slows the runtime.")
 
 
-def check_memory(target: Target, runtime: Runtime, span: MemorySpan) -> Iterator[Check]:
-    if (peak_bytes := span.peak_bytes()) is None:
+def check_memory(span: MemorySpan, basis: MemoryBasis) -> Iterator[Check]:
+    if span.peak_bytes() is None:
         return
-    if target.is_gpu and (advice := _preallocation(runtime, peak_bytes, target.device.memory_bytes)):
-        detail = (
-            f"The policy holds {peak_bytes / 2**30:.1f} GiB as a preallocated pool, which is not its need. {advice}"
-        )
-        yield Check(name="preallocation", status="fail", detail=detail, withholds=("peak_memory_gib",))
-    if memory_basis(target, runtime) == "held":
-        detail = "This runtime's cache cannot be released, so M includes whatever loading left in it."
+    if basis == "held":
+        detail = "This server's cache cannot be released, so M includes whatever loading left in it."
         yield Check(name="memory_basis", status="warn", detail=detail)
     else:
         yield Check(name="memory_basis", status="pass", detail="The cache was released before measuring.")
@@ -101,17 +101,29 @@ def check_memory(target: Target, runtime: Runtime, span: MemorySpan) -> Iterator
     yield Check(name="memory_method", status="warn" if doubt else "pass", detail=doubt or "The server's own figure.")
 
 
-def _preallocation(runtime: Runtime, held_bytes: int, total_bytes: int | None) -> str | None:
-    """How to turn the pool off, if a runtime that preallocates is loaded and holds its share of the card."""
-    variables, pools = runtime.environment, []
-    if runtime.jax_peak_bytes is not None and variables.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() not in (
-        "false",
-        "0",
-    ):
-        share = variables.get("XLA_CLIENT_MEM_FRACTION") or variables.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or 0.75
-        pools.append((float(share), "Leave XLA_PYTHON_CLIENT_PREALLOCATE=false in place."))
-    if "tensorflow" in runtime.gpu_runtimes and variables.get("TF_FORCE_GPU_ALLOW_GROWTH") != "true":
-        pools.append((0.9, "Leave TF_FORCE_GPU_ALLOW_GROWTH=true in place."))
+def check_preallocation(target: Target, runtime: Runtime, span: MemorySpan, is_ours: bool) -> Iterator[Check]:
+    """A share of the card proves nothing alone: a runtime that takes that share must be loaded too."""
+    held_bytes, total_bytes = span.peak_bytes(), target.device.memory_bytes
+    if not target.is_gpu or not held_bytes or not total_bytes:
+        return
+    for share, turned_off, advice in _pools(runtime, is_ours):
+        beside_bytes = held_bytes - 0.98 * share * total_bytes
+        # Another's server may turn its pool on again from inside, which shows only in its size.
+        if beside_bytes >= 0 and (not turned_off or (not is_ours and beside_bytes <= _BESIDE_A_POOL_BYTES)):
+            detail = f"The server holds {held_bytes / 2**30:.1f} GiB as a preallocated pool, not its need. {advice}"
+            yield Check(name="preallocation", status="fail", detail=detail, withholds=("peak_memory_gib",))
+            return
+
+
+def _pools(runtime: Runtime, is_ours: bool) -> Iterator[tuple[float, bool, str]]:
+    """For each loaded runtime that preallocates: its share, whether that is turned off, and how to turn it off."""
+    variables = {name: value.lower() for name, value in runtime.environment.items()}
+    if runtime.jax_peak_bytes is not None or (not is_ours and "jax" in runtime.gpu_runtimes):
+        share = variables.get("XLA_CLIENT_MEM_FRACTION") or variables.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or ""
+        turned_off = variables.get("XLA_PYTHON_CLIENT_PREALLOCATE") in ("false", "0")
+        advice = "Start it with XLA_PYTHON_CLIENT_PREALLOCATE=false, and see that its code leaves that so."
+        yield float(share) if re.fullmatch(r"\d*\.?\d+", share) else 0.75, turned_off, advice
+    if "tensorflow" in runtime.gpu_runtimes:
+        yield 0.9, variables.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true", "Start it with TF_FORCE_GPU_ALLOW_GROWTH=true."
     if {"vllm", "tensorrt_llm"} & set(runtime.gpu_runtimes):
-        pools.append((0.9, "Size the engine's cache for one request."))
-    return next((advice for share, advice in pools if total_bytes and held_bytes >= 0.95 * share * total_bytes), None)
+        yield 0.9, False, "Size the engine's cache for one request."

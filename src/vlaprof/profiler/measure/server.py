@@ -11,9 +11,15 @@ from pathlib import Path
 from typing import IO
 
 import vlaprof
+from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.http import HttpConnection
+from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.profiler.measure.devices.selection import Target
+from vlaprof.profiler.measure.memory.gpu import GpuProbe
+from vlaprof.profiler.measure.memory.probe import MemoryProbe
+from vlaprof.profiler.measure.memory.resident import ResidentProbe
 from vlaprof.profiler.measure.process_group import GuardedProcess
+from vlaprof.profiler.measure.runtime_checks import require_device
 from vlaprof.protocols import control
 from vlaprof.protocols.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
 from vlaprof.protocols.protocol import Protocol
@@ -44,13 +50,22 @@ def listen(address: str, port: int) -> socket.socket:
     return listener
 
 
+@dataclass
 class Server:
-    def __init__(self, child: GuardedProcess, url: str, timeout_s: float) -> None:
-        self.child, self.url, self.pid = child, url, child.process.pid
-        self.connection = HttpConnection(url)
-        self._timeout_s = timeout_s
+    plan: ServerPlan
+    target: Target
+    child: GuardedProcess
+    url: str
+    probe: MemoryProbe
+    timeout_s: float
 
-    def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> control.Status:
+    def __post_init__(self) -> None:
+        self.is_ours = True
+        self.pid: int | None = self.child.process.pid
+        self.load_s: float | None = None
+        self.connection = HttpConnection(self.url)
+
+    def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> Greeting:
         deadline_s = time.monotonic() + timeout_s
         while time.monotonic() < deadline_s:
             # A policy that holds the interpreter's lock while it loads keeps the server from answering.
@@ -58,22 +73,32 @@ class Server:
                 reply = self.connection.request("GET", control.STATUS_PATH, min(timeout_s, 5.0))
                 status = control.Status.model_validate_json(reply.body)
                 if status.state == "ready":
-                    return status
+                    self.load_s = status.load_s
+                    return Greeting(status.description, status.can_reset)
                 if status.state != "loading":
                     raise (InputError if status.state == "refused" else PolicyError)(status.error)
             on_wait()
             time.sleep(0.05)
         raise NoReplyError(f"The policy had not loaded after {timeout_s:g} s.")
 
+    def default_inputs(self) -> Protocol:
+        return self.plan.default_inputs
+
+    def open_client(self, protocol: Protocol) -> tuple[Client, Protocol]:
+        return KServeClient(self.connection), protocol.model_copy(update={"layout": None})
+
+    def require_device(self, runtime: control.Runtime) -> None:
+        require_device(self.target, runtime, self.probe.shows_use())
+
     def runtime(self) -> control.Runtime:
-        reply = self.connection.request("GET", control.RUNTIME_PATH, self._timeout_s)
+        reply = self.connection.request("GET", control.RUNTIME_PATH, self.timeout_s)
         return control.Runtime.model_validate_json(reply.body)
 
     def release_cache(self) -> None:
-        self.connection.request("POST", control.RELEASE_CACHE_PATH, self._timeout_s)
+        self.connection.request("POST", control.RELEASE_CACHE_PATH, self.timeout_s)
 
     def reset_peaks(self) -> None:
-        self.connection.request("POST", control.RESET_PEAKS_PATH, self._timeout_s)
+        self.connection.request("POST", control.RESET_PEAKS_PATH, self.timeout_s)
 
     def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
         """Adds what only the process can tell: how it ended, or where it hangs."""
@@ -99,6 +124,7 @@ def start_server(
         listen_fd=listener.fileno(),
         measured=log is not None,
     )
+    probe = MemoryProbe() if log is None else GpuProbe(target.gpu) if target.is_gpu else ResidentProbe()
     # Closed here at once, so that a dead server refuses connections and does not leave them waiting.
     with listener:
         url = _url(listener)
@@ -110,14 +136,16 @@ def start_server(
             stderr=subprocess.STDOUT,
             pass_fds=[listener.fileno()],
         )
-    server = Server(child, url, timeout_s)
+    server = Server(plan, target, child, url, probe, timeout_s)
     try:
+        probe.watch(child.process.pid)
         assert child.process.stdin
         with suppress(BrokenPipeError), child.process.stdin as stdin:
             stdin.write(spec.model_dump_json().encode())
         yield server
     finally:
         child.stop()
+        probe.close()
         server.connection.close()
 
 

@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     r"|(api|access|secret|private|license|wandb)[^a-z]?key|(access|auth|api|hf)token$|secret|^key$",
     re.IGNORECASE,
 )
-_URL_USER = re.compile(r"(?<=://)[^/\s]+@")
+_URL_USER = re.compile(r"(?<=://)[^/\s]+@|^[^/\s:]+:[^/\s]+@")
 _URL_QUERY = re.compile(r"(://[^\s?]+\?)[^\s'\")]+")
 _KNOWN_TOKEN = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|sk-[A-Za-z0-9_-]{30,})")
 _ANY_HOME = re.compile(r"(?<![\w.~-])(/mnt/[a-z])?/(home|Users)/[^/\s'\"]+")
@@ -32,6 +32,8 @@ def scrub(document: dict[str, Any]) -> dict[str, Any]:
     secrets = {*_named_secrets(document["policy"]), *_named_secrets({**os.environ, "PWD": ""})}
     policy = _without_secret_values(document["policy"])
     command = [_without_secret_value(word) for word in document["command"]]
+    if token := os.environ.get("VLAPROF_TOKEN"):
+        command = [word.replace(token, REDACTED) for word in command]
     long_secrets = sorted((value for value in secrets if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
     scrubbed: dict[str, Any] = _scrub_texts({**document, "policy": policy, "command": command}, long_secrets)
     return scrubbed
@@ -71,6 +73,7 @@ def _scrub_text(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", REDACTED, text)
     text = _KNOWN_TOKEN.sub(REDACTED, _URL_QUERY.sub(rf"\1{REDACTED}", _URL_USER.sub("", text)))
+    text = re.sub(r"[\w.-]+=[^\s'\"]+", lambda match: _without_secret_value(match[0]), text)
     text = _SECRET_IN_TEXT.sub(rf"\1{REDACTED}", text)
     for home in {str(Path.home()), os.path.realpath(Path.home())} - {"/"}:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w-])", "~", text)

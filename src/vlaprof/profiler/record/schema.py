@@ -84,6 +84,8 @@ class Summary(Model):
 
 
 class Workload(Model):
+    api: str
+    """`vlaprof` for our own server."""
     sources: dict[str, Source]
     """Who stated each of the protocol's inputs and settings."""
     inputs_sha256: str | None
@@ -108,7 +110,7 @@ class Policy(Model):
 
 
 class Device(Model):
-    kind: Literal["cpu", "cuda"]
+    kind: Literal["cpu", "cuda", "unknown"]
     model: str
     uuid: str | None = None
     driver: str | None = None

@@ -41,14 +41,44 @@ class Target:
 
 @contextmanager
 def open_target(choice: str) -> Iterator[Target]:
-    match = _CHOICE.fullmatch(choice.strip().lower())
-    if not match:
-        raise InputError(f"--device is '{choice}'. Choose auto, cpu, cuda:N or a GPU's UUID.")
+    match = _parse(choice)
     if match[0] == "cpu":
         yield _cpu()
         return
     with open_nvml() as nvml:
         yield _choose(match, nvml)
+
+
+@contextmanager
+def open_target_of(ids: frozenset[int], has_a_gpu_open: bool, choice: str) -> Iterator[Target]:
+    """The device that a running process uses. `choice` is held against it, or fills in where NVML is silent."""
+    match = _parse(choice)
+    with open_nvml() as nvml:
+        gpus = nvml.gpus if nvml else []
+        used = [gpu for gpu in gpus if ids & gpu.process_bytes().keys()]
+        if len(used) > 1:
+            raise InputError(
+                f"The server holds memory on {len(used)} GPUs. Start it with --launch, which pins it to one."
+            )
+        if used and nvml:
+            target = _gpu(used[0], nvml)
+        elif not has_a_gpu_open:
+            target = _cpu(f"{gpus[0].name}, which the server does not use" if gpus and match[0] == "auto" else None)
+        elif match[0] == "cpu" or (match[0] == "auto" and len(gpus) > 1):
+            raise InputError("The server uses a GPU, and the driver does not say which. Name it with --device.")
+        else:
+            target = _choose(match, nvml)
+        if match[0] != "auto" and (_cpu() if match[0] == "cpu" else _choose(match, nvml)).device != target.device:
+            raise InputError(
+                f"--device is {choice}, and the server runs on {target.device.uuid or target.device.kind}."
+            )
+        yield target
+
+
+def _parse(choice: str) -> re.Match[str]:
+    if match := _CHOICE.fullmatch(choice.strip().lower()):
+        return match
+    raise InputError(f"--device is '{choice}'. Choose auto, cpu, cuda:N or a GPU's UUID.")
 
 
 def _choose(choice: re.Match[str], nvml: Nvml | None) -> Target:

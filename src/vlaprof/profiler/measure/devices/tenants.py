@@ -17,10 +17,17 @@ _BUSY_DISPLAY_PERCENT = 70
 _EMPTY_CARD_BYTES = 64 * 2**20
 
 
-def check_tenants(gpu: Gpu, sharing_is_meant: bool, sleep: Callable[[float], None] = time.sleep) -> Check:
+def check_tenants(
+    gpu: Gpu,
+    sharing_is_meant: bool,
+    server_ids: frozenset[int] | None = frozenset(),
+    sleep: Callable[[float], None] = time.sleep,
+) -> Check:
     """Refuses a GPU that others keep busy: latency there is not the policy's."""
-    listed, computing = gpu.process_bytes(), gpu.computing_pids()
-    used_bytes = 0 if gpu.counts_reservation else gpu.used_bytes() or 0
+    listed = {pid: size for pid, size in gpu.process_bytes().items() if pid not in (server_ids or ())}
+    computing = gpu.computing_pids() & listed.keys()
+    # The device's figure says nothing of others while it includes the driver's reservation or the server.
+    used_bytes = 0 if gpu.counts_reservation or server_ids else gpu.used_bytes() or 0
     # A container's list leaves out other containers' processes, but their memory shows.
     occupied = bool(listed) or used_bytes > _EMPTY_CARD_BYTES
     threshold = _BUSY_DISPLAY_PERCENT if listed and not computing else _BUSY_PERCENT
@@ -33,12 +40,12 @@ def check_tenants(gpu: Gpu, sharing_is_meant: bool, sleep: Callable[[float], Non
         )
     if busy_percent is not None:
         detail = f"Others kept the GPU about {busy_percent}% busy, as --shared-gpu allows."
-    elif occupied:
+    elif occupied and server_ids is not None:
         held_gib = max(used_bytes, sum(size or 0 for size in listed.values())) / 2**30
         doing = "mostly idle" if gpu.busy_percent() is not None else "and the driver does not say how busy"
         detail = f"Other processes, such as a display, hold {held_gib:.2f} GiB of the GPU, {doing}."
     else:
-        return Check(name="gpu_sharing", status="pass", detail="Nothing else used the GPU.")
+        return Check(name="gpu_sharing", status="pass", detail="Nothing else kept the GPU busy.")
     return Check(name="gpu_sharing", status="warn", detail=detail)
 
 

@@ -1,9 +1,7 @@
 """M on a GPU."""
 
 import time
-from contextlib import suppress
-
-import psutil
+from dataclasses import replace
 
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.devices.nvml import Gpu
@@ -16,7 +14,7 @@ from vlaprof.profiler.measure.memory.attribution import (
     strangers,
 )
 from vlaprof.profiler.measure.memory.poller import POLL_INTERVAL_MS, PeakPoller
-from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.measure.memory.probe import ALREADY_LOADED, MemoryProbe, process_and_thread_ids
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.protocols.control import AllocatorStats
 
@@ -24,13 +22,17 @@ from vlaprof.protocols.control import AllocatorStats
 _RELEASE_WAIT_S = 3.0
 
 
-class GpuProbe:
-    """Made before the server starts, so that it sees what the GPU held without it."""
+class GpuProbe(MemoryProbe):
+    """Made before the server starts, so that it sees what the GPU held without it.
 
-    def __init__(self, gpu: Gpu | None) -> None:
-        self._gpu = gpu
-        self._pid: int | None = None
-        self._baseline = self._snapshot()
+    For a server that is already running there is no such baseline, and only the driver's list by process counts.
+    """
+
+    def __init__(self, gpu: Gpu | None, running_pid: int | None = None) -> None:
+        self._gpu, self._pid, self._already_running = gpu, running_pid, running_pid is not None
+        now = self._snapshot()
+        others = {pid: size for pid, size in now.process_bytes.items() if pid not in now.own_ids}
+        self._baseline = replace(now, process_bytes=others)
         self._snapshots: list[Snapshot] = []
         self._after_requests: list[int] = []
         self._poller: PeakPoller | None = None
@@ -50,7 +52,6 @@ class GpuProbe:
         self._after_requests.append(after_requests)
 
     def shows_use(self) -> bool | None:
-        """Whether anything has come onto the GPU since the baseline. None where the driver cannot say."""
         now = self._snapshot()
         if newcomers(self._baseline, [now]) & now.own_ids:
             return True
@@ -60,13 +61,16 @@ class GpuProbe:
         return now_bytes - before_bytes >= NOISE_BYTES
 
     def count_arrivals(self) -> int:
-        """Processes that came during the run and cannot be the server."""
         new, unknown = newcomers(self._baseline, self._snapshots), strangers(self._baseline, self._snapshots)
         return len(unknown) if new - unknown else max(0, len(unknown) - 1)
 
     def end_span(self, allocator: AllocatorStats | None) -> MemorySpan:
         self.close()
+        if self._already_running and self._is_load_span:
+            return MemorySpan(absent=ALREADY_LOADED)
         found = attribute(self._baseline, self._snapshots, allocator.reserved_bytes if allocator else 0)
+        if found and self._already_running and found.method != "nvml_process":
+            found = None
         return MemorySpan(
             method=found.method if found else None,
             absent=None if found else self._why_absent(allocator),
@@ -109,15 +113,11 @@ class GpuProbe:
         return abs(growth - (listed_growth if span.method == "nvml_device_difference" else 0))
 
     def _snapshot(self) -> Snapshot:
-        own_ids: set[int] = set()
-        for process in process_tree(self._pid) if self._pid else []:
-            with suppress(psutil.Error):
-                own_ids |= {process.pid, *(thread.id for thread in process.threads())}
         return Snapshot(
             device_bytes=self._gpu.used_bytes() if self._gpu else None,
             process_bytes=self._gpu.process_bytes() if self._gpu else {},
             nvmap_bytes=machine.nvmap_used_bytes(),
-            own_ids=frozenset(own_ids),
+            own_ids=process_and_thread_ids(self._pid) if self._pid else frozenset(),
         )
 
     def _device_wide_bytes(self) -> int | None:
@@ -146,7 +146,9 @@ class GpuProbe:
         return {name: size for name, size in sources.items() if size is not None}
 
     def _why_absent(self, allocator: AllocatorStats | None) -> str:
-        if (count := len(strangers(self._baseline, self._snapshots))) > 1:
+        if self._already_running:
+            reason = "The driver does not say how much a process holds. Start the server with --launch."
+        elif (count := len(strangers(self._baseline, self._snapshots))) > 1:
             reason = (
                 f"{count} processes came onto the GPU during the run, and the driver's IDs do not say which is "
                 "the server. Run on a quiet GPU, or give the container --pid=host."

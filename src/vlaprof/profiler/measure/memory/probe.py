@@ -1,30 +1,59 @@
 """What a run needs of a source of memory readings."""
 
 from contextlib import suppress
-from typing import Protocol
 
 import psutil
 
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.protocols.control import AllocatorStats
 
+ALREADY_LOADED = "The server had loaded before the run began. Start it with --launch."
 
-class MemoryProbe(Protocol):
-    """Its first span, the load, begins with the server's process. No method is called during a request."""
 
-    def watch(self, pid: int) -> None: ...
+class MemoryProbe:
+    """Its first span, the load, begins with the server's process. No method is called during a request.
 
-    def start_span(self) -> None: ...
+    This base reads nothing, and gives the reason.
+    """
 
-    def sample(self, after_requests: int) -> None: ...
+    def __init__(self, absent: str | None = None) -> None:
+        self._absent = absent
+
+    def watch(self, pid: int) -> None:
+        pass
+
+    def start_span(self) -> None:
+        pass
+
+    def sample(self, after_requests: int) -> None:
+        pass
 
     def end_span(self, allocator: AllocatorStats | None) -> MemorySpan:
         """Of the samples taken so far, the last of which is as recent as `allocator`."""
+        return MemorySpan(absent=self._absent)
+
+    def shows_use(self) -> bool | None:
+        """Whether anything has come onto the device since the probe was made. None where it cannot say."""
+        return None
+
+    def count_arrivals(self) -> int:
+        """Processes that came onto the device during the span and cannot be the server."""
+        return 0
 
     def recheck(self, span: MemorySpan) -> MemorySpan:
         """Once the server has stopped: the span, or its absence if the readings turn out not to be the server's."""
+        return span
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        pass
+
+
+def process_and_thread_ids(pid: int) -> frozenset[int]:
+    ids: set[int] = set()
+    for process in process_tree(pid):
+        with suppress(psutil.Error):
+            ids |= {process.pid, *(thread.id for thread in process.threads())}
+    return frozenset(ids)
 
 
 def process_tree(pid: int) -> list[psutil.Process]:

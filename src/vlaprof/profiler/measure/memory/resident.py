@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vlaprof.profiler.measure.devices.machine import kib_field_bytes
-from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.measure.memory.probe import ALREADY_LOADED, MemoryProbe, process_tree
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.protocols.control import AllocatorStats
 
@@ -19,8 +19,9 @@ class _Usage:
     """Page faults of its children that have ended. Any child has some."""
 
 
-class ResidentProbe:
-    def __init__(self) -> None:
+class ResidentProbe(MemoryProbe):
+    def __init__(self, already_running: bool = False) -> None:
+        self._missed_the_load = already_running
         self._pid = 0
         self._held_bytes: list[int] = []
         self._after_requests: list[int] = []
@@ -34,7 +35,7 @@ class ResidentProbe:
         self._pid = pid
 
     def start_span(self) -> None:
-        self._held_bytes, self._after_requests = [], []
+        self._held_bytes, self._after_requests, self._missed_the_load = [], [], False
         self._high_water_bytes = self._most_processes = 0
         self._at_span_start = self._usages()
         for pid, usage in self._at_span_start.items():
@@ -67,7 +68,9 @@ class ResidentProbe:
 
     def end_span(self, allocator: AllocatorStats | None) -> MemorySpan:
         absent = None
-        if not self._held_bytes:
+        if self._missed_the_load:
+            absent = ALREADY_LOADED
+        elif not self._held_bytes:
             absent = f"This system ({sys.platform}) gives no peak of resident memory. Measure on Linux or WSL."
         elif self._missed_a_child:
             absent = (
@@ -86,12 +89,6 @@ class ResidentProbe:
             after_requests=self._after_requests,
             high_water_bytes=None if absent else self._high_water_bytes,
         )
-
-    def recheck(self, span: MemorySpan) -> MemorySpan:
-        return span
-
-    def close(self) -> None:
-        pass
 
     def _usages(self) -> dict[int, _Usage]:
         return {process.pid: usage for process in process_tree(self._pid) if (usage := _usage(process.pid))}

@@ -12,7 +12,7 @@ from vlaprof.profiler.record.readings import SkippedFile, WeightFile, Weights
 from vlaprof.profiler.record.schema import Check
 from vlaprof.protocols.errors import InputError
 
-_NOT_NAMED = "Nothing names the policy's weights. Pass --checkpoint PATH, or return 'weights' from describe()."
+_NOT_NAMED = "Nothing names the policy's weights. Pass --checkpoint PATH."
 _KEPT_ELSEWHERE = {
     "fastwam": "its frozen VAE and text encoder",
     "lingbot_va": "its frozen VAE and text encoder",

@@ -1,0 +1,60 @@
+"""OpenVLA in process: bf16, SDPA, and the checkpoint's own action statistics.
+
+vlaprof run examples/openvla.py --python ENVIRONMENT --protocol openvla-libero --checkpoint FOLDER_OR_ID
+
+The environment needs OpenVLA's pins (transformers 4.40.1, timm 0.9.10). A checkpoint with statistics for several
+datasets needs `--option unnorm_key=KEY`. Loading runs the checkpoint's own code, so use only one that you trust.
+"""
+
+import json
+from pathlib import Path
+
+import torch
+from PIL import Image
+from transformers import AutoModelForVision2Seq, AutoProcessor
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def load(settings):
+    if not settings.checkpoint:
+        raise ValueError("name the model with --checkpoint, such as openvla/openvla-7b")
+    return OpenVla(settings)
+
+
+class OpenVla:
+    def __init__(self, settings):
+        folder, self.device = settings.checkpoint, settings.device
+        self.processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
+        self.model = AutoModelForVision2Seq.from_pretrained(
+            folder,
+            attn_implementation="sdpa",
+            torch_dtype=DTYPES[settings.precision or "bf16"],
+            low_cpu_mem_usage=True,
+            trust_remote_code=True,
+        ).to(self.device)
+        # A fine-tune's config still holds the statistics of the model that it started from.
+        if (statistics := Path(folder, "dataset_statistics.json")).exists():
+            self.model.norm_stats = json.loads(statistics.read_bytes())
+        keys = list(self.model.norm_stats)
+        self.unnorm_key = settings.options.get("unnorm_key", keys[0] if len(keys) == 1 else None)
+        if self.unnorm_key not in keys:
+            raise ValueError(f"pass --option unnorm_key=KEY, with one of {', '.join(keys)}")
+
+    def describe(self):
+        return {
+            "precision": self.model.dtype,
+            "prediction_horizon": 1,
+            "state_dim": 0,
+            "action_queue": False,
+            "unnorm_key": self.unnorm_key,
+            "attention": "sdpa",
+        }
+
+    def preprocess(self, observation):
+        (image,) = observation["images"].values()
+        prompt = f"In: What action should the robot take to {observation['instruction'].lower()}?\nOut:"
+        return self.processor(prompt, Image.fromarray(image)).to(self.device, dtype=self.model.dtype)
+
+    def infer(self, inputs):
+        return self.model.predict_action(**inputs, unnorm_key=self.unnorm_key, do_sample=False)

@@ -1,0 +1,64 @@
+"""OpenVLA and OpenVLA-OFT."""
+
+from typing import Any
+
+from vlaprof.loadgen import codecs
+from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots
+from vlaprof.loadgen.client import Greeting
+from vlaprof.loadgen.endpoint import Endpoint
+from vlaprof.loadgen.http import HttpConnection
+from vlaprof.protocols.errors import PolicyError
+from vlaprof.protocols.protocol import Protocol
+from vlaprof.protocols.protocol_file import load_protocol
+
+_OFT_PORT = 8777
+
+
+class _ActRoute:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._connection = HttpConnection(endpoint.origin, endpoint.authorization("Bearer"))
+        self._path = f"{endpoint.path.removesuffix('/act')}/act{endpoint.query}"
+
+    def exchange(self, payload: bytes | str, timeout_s: float) -> bytes:
+        body = payload.encode() if isinstance(payload, str) else payload
+        return self._connection.request(
+            "POST", self._path, timeout_s, [body], {"content-type": "application/json"}
+        ).body
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class OpenVla(MessageApi):
+    schemes = ("http", "https")
+    preset = "openvla-libero"
+    option_names = ("unnorm_key",)
+    codec = codecs.JSON
+
+    def connect(self, timeout_s: float) -> Greeting:
+        self.endpoint.connect(timeout_s).close()
+        self.use(_ActRoute(self.endpoint))
+        return Greeting()
+
+    def default_inputs(self) -> Protocol:
+        """Neither server says which it is, but their ports differ. OFT's takes three images unless told."""
+        return load_protocol("oft-aloha" if self.endpoint.port == _OFT_PORT else self.preset)
+
+    def default_layout(self, protocol: Protocol) -> Template:
+        cameras = list(protocol.cameras or {})
+        if len(cameras) == 1 and not protocol.state_dim and cameras != ["full_image"]:
+            return {"image": f"$image {cameras[0]}", "instruction": "$instruction"}
+        wrists = ("wrist_image",) if len(cameras) == 2 else ("left_wrist_image", "right_wrist_image")
+        state: Template = {"state": "$state"} if protocol.state_dim else {}
+        return {**camera_slots(protocol, ("full_image", *wrists)), **state, "instruction": "$instruction"}
+
+    def envelope(self, observation: dict[str, Any]) -> Any:
+        return {**observation, **self.options}
+
+    def read_reply(self, reply: Any) -> tuple[Any, Any]:
+        if isinstance(reply, str):
+            raise PolicyError(
+                f'The server answered "{reply[:200]}", and only its own log says why. OpenVLA needs --option '
+                "unnorm_key=KEY if it has several; OFT needs --protocol oft-libero or oft-aloha."
+            )
+        return reply.get("action", reply) if isinstance(reply, dict) else reply, None

@@ -1,0 +1,65 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from vlaprof.protocols.errors import InputError
+from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.protocols.layout import Layout
+from vlaprof.protocols.protocol import Protocol
+
+PROTOCOL = Protocol(cameras={"left eye": {"height": 8, "width": 12}}, state_dim=4, instruction="wipe")
+OBSERVATION = FixedInputs(PROTOCOL).timed(0)
+IMAGE, STATE = OBSERVATION["images"]["left eye"], OBSERVATION["state"]
+
+
+def fill(slot):
+    return Layout(PROTOCOL.with_values(layout={"seen": "$image left eye", "a": {"b": [slot]}})).fill(OBSERVATION)["a"][
+        "b"
+    ][0]
+
+
+@pytest.mark.parametrize(
+    ("slot", "expected"),
+    [
+        ("$image left eye chw float32", np.moveaxis(IMAGE, 2, 0) / np.float32(255)),
+        ("$image left eye axes=1x2", np.stack([IMAGE, IMAGE])[None]),
+        ("$state 1:3 float64 axes=1", STATE[None, 1:3].astype(np.float64)),
+        ("$ones int64 axes=1x48", np.ones((1, 48), np.int64)),
+    ],
+)
+def test_arrays(slot, expected):
+    assert fill(slot).dtype == expected.dtype and np.array_equal(fill(slot), expected)
+
+
+def test_the_rest():
+    assert [fill(slot) for slot in ("$instruction", "$json null", "text", "$state list")] == [
+        "wipe",
+        None,
+        "text",
+        list(STATE),
+    ]
+    assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(fill("$image left eye png")))), IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("slot", "cause"),
+    [
+        ("$img left eye", "did you mean '$image'"),
+        ("$image head", "no such camera"),
+        ("$state chw", "'chw' is not one of"),
+        ("$image left eye png chw", "no other word"),
+        ("$ones axes=99999x99999", "above the limit"),
+    ],
+)
+def test_a_mistake_is_named(slot, cause):
+    with pytest.raises(InputError) as refusal:
+        fill(slot)
+    assert cause in str(refusal.value)
+
+
+def test_a_camera_that_is_not_sent_would_make_the_record_untrue():
+    with pytest.raises(InputError, match="does not send the camera 'left eye'"):
+        Layout(PROTOCOL.with_values(layout={"state": "$state"}))
