@@ -12,6 +12,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest
 
+# It also needs prometheus, promtool, chromium and docker-compose on the path.
 test-peers: .venv/installed $(PEERS)
 	$(BIN)/pytest -m peers
 

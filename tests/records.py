@@ -1,11 +1,12 @@
 """Records made from given readings, with no server."""
 
 from datetime import datetime, timezone
+from pathlib import Path
 
 from vlaprof.profiler.record.readings import Launch, MemorySpan, Samples, WeightFile, Weights
 from vlaprof.profiler.record.schema import Device, Evidence, Host, Policy, Workload
 from vlaprof.profiler.record.scoring import load_scoring
-from vlaprof.profiler.record.sealing import seal
+from vlaprof.profiler.record.sealing import seal, to_json
 from vlaprof.protocols.protocol import Protocol
 
 WORKLOAD = Workload(api="vlaprof", sources={}, inputs_sha256="0", request_bytes=1, reply_shape=(8, 7), reset="never")
@@ -59,3 +60,14 @@ def make_record(
         ),
     }
     return seal(Evidence(**fields | changes), limits or {})
+
+
+def save_record(record, name=None):
+    path = Path("records", name or f"{record.id}.json")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(to_json(record))
+    return path
+
+
+def on_day(day):
+    return datetime(2026, 1, day, tzinfo=timezone.utc)

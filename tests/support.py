@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import numpy as np
 import psutil
 from safetensors.numpy import save_file
@@ -92,9 +93,9 @@ def is_gone(pid):
 
 
 @contextmanager
-def started(*arguments, command=VLAPROF):
+def started(*arguments, command=VLAPROF, **options):
     with subprocess.Popen(
-        [*command, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*command, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     ) as process:
         try:
             yield process
@@ -108,3 +109,13 @@ def hosted(*arguments):
     with started("host", *arguments, "--port", 0, "--device", "cpu") as process:
         lines = iter(process.stderr.readline, "")
         yield next(match[0] for line in lines if (match := re.search(r"http://[\d.]+:\d+", line)))
+
+
+@contextmanager
+def service(*arguments, **options):
+    """A client of a running `vlaprof service`, with the process as its `process`."""
+    with started("service", "--port", 0, *arguments, **options) as process:
+        url = next(match[0] for line in process.stderr if (match := re.search(r"http://[\d.]+:\d+", line)))
+        with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+            client.process = process
+            yield client

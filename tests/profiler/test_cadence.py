@@ -6,7 +6,7 @@ from tests.fakes.client import fake_sender
 from tests.records import WORKLOAD, make_record
 from tests.support import QUICK, check, vlaprof, write_policy
 from vlaprof.loadgen.timed import send_timed
-from vlaprof.profiler.cli.cadence import describe_cadence
+from vlaprof.profiler.report.cadence_words import describe_cadence
 
 
 def paced(sender, rate_hz=10):

@@ -11,6 +11,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.fakes.gpu_run import POLICY
 from tests.support import hosted, started, vlaprof, wait_for, write_policy
 from vlaprof.profiler.measure.server import listen
 from vlaprof.protocols.wire import INFER_PATH
@@ -40,6 +41,15 @@ def test_the_policy_has_one_thread_with_gradients_off_and_calls_never_overlap():
         families = {family.name: family for family in text_string_to_metric_families(client.get("/metrics").text)}
         counts = [s.value for s in families["vlaprof_server_request_seconds"].samples if s.name.endswith("_count")]
         assert counts == [40]
+        stages = families["vlaprof_server_stage_seconds"].samples
+        assert next(s.value for s in stages if s.name.endswith("_sum") and s.labels["stage"] == "model") >= 40 * 0.002
+
+
+def test_metrics_have_the_allocators_memory(install_driver):
+    with hosted(f"{POLICY}:ignores_its_device") as url:
+        assert (
+            "vlaprof_server_memory_reserved_bytes 2.147483648e+09" in httpx.get(f"{url}/metrics", trust_env=False).text
+        )
 
 
 def test_health_answers_while_the_policy_works():

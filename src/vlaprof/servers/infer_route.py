@@ -49,16 +49,18 @@ class InferRoute:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started_s = time.perf_counter()
         try:
-            headers, body = await self._answer(dict(scope["headers"]), receive)
+            headers, body, timings = await self._answer(dict(scope["headers"]), receive)
         except (RefusedError, wire.WireError, PolicyError) as error:
             status_code = 500 if isinstance(error, PolicyError) else getattr(error, "status_code", 400)
             self._metrics.count_error(status_code)
             await send_error(send, status_code, str(error))
         else:
             await _send(send, 200, headers, body)
-            self._metrics.count_request(time.perf_counter() - started_s)
+            self._metrics.count_request(time.perf_counter() - started_s, timings)
 
-    async def _answer(self, headers: dict[bytes, bytes], receive: Receive) -> tuple[list[tuple[bytes, bytes]], bytes]:
+    async def _answer(
+        self, headers: dict[bytes, bytes], receive: Receive
+    ) -> tuple[list[tuple[bytes, bytes]], bytes, dict[str, float]]:
         body = await _read_body(headers, receive, self._buffers)
         status = self._runner.status
         if status.state != "ready":
@@ -78,7 +80,7 @@ class InferRoute:
             (b"content-type", b"application/octet-stream"),
             (_HEADER_LENGTH, b"%d" % len(parts[0])),
         ]
-        return binary_headers if binary else _JSON, b"".join(parts)
+        return binary_headers if binary else _JSON, b"".join(parts), timings
 
 
 async def _read_body(headers: dict[bytes, bytes], receive: Receive, buffers: _Buffers) -> memoryview:

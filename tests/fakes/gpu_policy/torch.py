@@ -75,10 +75,13 @@ class Cuda:
     def current_device(self):
         return 0
 
-    def memory_reserved(self):
+    def memory_allocated(self, device=0):
+        return self.allocated
+
+    def memory_reserved(self, device=0):
         return self.reserved
 
-    def max_memory_reserved(self):
+    def max_memory_reserved(self, device=0):
         return self.reserved_peak
 
     def max_memory_allocated(self):

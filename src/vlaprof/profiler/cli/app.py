@@ -94,6 +94,47 @@ def compare(
 
 
 @app.command()
+def report(
+    records: Annotated[list[Path], typer.Argument(metavar="RECORD...", help="Records' .json files.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The file to write.")] = Path("report.html"),
+) -> None:
+    """Verify records, and write one HTML file that opens offline."""
+    from vlaprof.profiler.record.store import read_record
+    from vlaprof.profiler.report.html import render_report, write_page
+
+    write_page(out, lambda: render_report([read_record(path) for path in records]))
+    terminal.say(f"Report: {out}")
+
+
+@app.command()
+def service(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    records: Annotated[Path, typer.Option(metavar="DIR", help="The folder of records.")] = Path("records"),
+    policies: Annotated[Path | None, typer.Option(metavar="DIR", help="Jobs may run what is under it.")] = None,
+    python: options.Python = None,
+    device: Annotated[list[str] | None, typer.Option(help="Take jobs only on these. Repeat it for several.")] = None,
+    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
+    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The name behind a proxy.")] = None,
+) -> None:
+    """Serve a job queue, the records, a web page and Prometheus metrics. The token is VLAPROF_SERVICE_TOKEN."""
+    from vlaprof.profiler.service.app import ServiceSettings, serve
+
+    settings = ServiceSettings(
+        address=bind,
+        port=port,
+        records=records,
+        policies=policies,
+        python=python,
+        devices=device or [],
+        host_names=allow_host or [],
+    )
+    try:
+        serve(settings, lambda text: terminal.say(text, stderr=True))
+    except KeyboardInterrupt:
+        terminal.say("Stopped.", stderr=True)
+
+
+@app.command()
 def doctor(python: options.Python = None, as_json: options.Json = False) -> None:
     """Show the devices, what can be measured here, and why not the rest."""
     from dataclasses import asdict

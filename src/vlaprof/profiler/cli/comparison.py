@@ -1,82 +1,36 @@
 """A comparison for the terminal, and for a pull request."""
 
 import re
-from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vlaprof.profiler.cli.numbers import number
 from vlaprof.profiler.cli.terminal import plain
-from vlaprof.profiler.compare.comparison import Comparison, Side
-from vlaprof.profiler.compare.likeness import describe_difference
+from vlaprof.profiler.compare.comparison import Comparison
+from vlaprof.profiler.report.comparison_words import TITLES, remarks, rows
 
-_VERDICTS = {
-    "regression": ("Regression", "red"),
-    "no_regression": ("No regression", "green"),
-    "cannot_tell": ("Cannot tell", "yellow"),
-}
-_FIGURES = {
-    "latency_p95_ms": ("L95", " ms"),
-    "peak_memory_gib": ("M", " GiB"),
-    "weights_gb": ("W", " GB"),
-    "d_score": ("D", ""),
-}
+_COLOURS = {"regression": "red", "no_regression": "green", "cannot_tell": "yellow"}
 
 
 def render(comparison: Comparison) -> RenderableType:
-    title, colour = _VERDICTS[comparison.verdict]
+    title, colour = TITLES[comparison.verdict], _COLOURS[comparison.verdict]
     table = Table("", "OLD", "NEW", "change", box=None, pad_edge=False, header_style="dim")
     table.columns[1].justify = table.columns[2].justify = "right"
-    for row in _rows(comparison):
+    for row in rows(comparison):
         table.add_row(*map(plain, row))
     verdict = Text.assemble((f"{title}. ", f"bold {colour}"), comparison.explanation)
-    return Group(verdict, Text(), table, Text(), *map(plain, _remarks(comparison)))
+    return Group(verdict, Text(), table, Text(), *map(plain, remarks(comparison)))
 
 
 def to_markdown(comparison: Comparison) -> str:
-    lines = [f"**{_VERDICTS[comparison.verdict][0]}.** {_escaped(comparison.explanation)}", ""]
+    lines = [f"**{TITLES[comparison.verdict]}.** {_escaped(comparison.explanation)}", ""]
     lines += ["| | OLD | NEW | Change |", "|---|--:|--:|---|"]
-    lines += [f"| {' | '.join(map(_escaped, row))} |" for row in _rows(comparison)]
-    return "\n".join([*lines, "", *(f"- {_escaped(remark)}" for remark in _remarks(comparison))])
+    lines += [f"| {' | '.join(map(_escaped, row))} |" for row in rows(comparison)]
+    return "\n".join([*lines, "", *(f"- {_escaped(remark)}" for remark in remarks(comparison))])
 
 
 def _escaped(text: str) -> str:
     """A name must not become markup, a link, or a mention that notifies someone."""
     escaped = re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", plain(text).plain)
     return re.sub(r"[@#]|:(?=/|\w+:)|www(?=\.)", "\\g<0>\u2060", escaped)
-
-
-def _rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
-    for key, figure in comparison.changes.items():
-        symbol, unit = _FIGURES[key]
-        old, new = ("–" if value is None else number(value) + unit for value in (figure.old, figure.new))
-        if key == "latency_p95_ms":
-            ends = " to ".join("–" if end is None else f"{end:.3f}" for end in comparison.latency_p95_ratio_interval)
-            change = f"× {comparison.latency_p95_ratio:.3f} (95% interval {ends})"
-        elif figure.change is None:
-            change = f"– {figure.missing}"
-        else:
-            change = f"{'+' * (figure.change > 0)}{number(figure.change)}{unit}" if figure.change else "none"
-        yield symbol, old, new, change
-
-
-def _remarks(comparison: Comparison) -> Iterator[str]:
-    yield f"OLD is {_describe(comparison.old)}. NEW is {_describe(comparison.new)}."
-    if stage := comparison.stage:
-        yield f"Moved most: {stage.name}, p95 {number(stage.old_p95_ms)} → {number(stage.new_p95_ms)} ms."
-    elif comparison.verdict == "regression":
-        yield "No stage of the server accounts for the change, so look to encoding, transport and the host."
-    if comparison.varied:
-        differences = (describe_difference(key, *pair) for key, pair in comparison.varied.items())
-        yield f"Compared across {', '.join(differences)}."
-    if allowance := comparison.launch_allowance:
-        both = comparison.old.launches == comparison.new.launches
-        share = allowance if both else allowance / 2**0.5
-        yield f"The interval allows {share:.0%} for the difference between launches, which a single one cannot show."
-    yield from comparison.notes
-
-
-def _describe(side: Side) -> str:
-    return f"{side.name} ({side.requests} requests, {side.launches} launch{'es' * (side.launches > 1)})"

@@ -38,6 +38,7 @@ def run(
     name: options.Name = None,
     out: options.Out = Path("records"),
     scoring: options.Scoring = None,
+    prometheus_file: options.PrometheusFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Start a pinned server for a policy, measure it, and write a record."""
@@ -45,7 +46,7 @@ def run(
     from vlaprof.profiler.measure.run import run as measure
     from vlaprof.profiler.measure.settings import RunSettings
 
-    _finish(partial(measure, RunSettings(policy=policy, python=python, **_shared(given))), as_json)
+    _finish(partial(measure, RunSettings(policy=policy, python=python, **_shared(given))), prometheus_file, as_json)
 
 
 def attach(
@@ -72,6 +73,7 @@ def attach(
     name: options.Name = None,
     out: options.Out = Path("records"),
     scoring: options.Scoring = None,
+    prometheus_file: options.PrometheusFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure another project's policy server. A token comes from VLAPROF_TOKEN."""
@@ -79,7 +81,11 @@ def attach(
     from vlaprof.profiler.measure.attach import attach as measure
     from vlaprof.profiler.measure.settings import AttachSettings
 
-    _finish(partial(measure, AttachSettings(url=url, api=api, launch=launch, pid=pid, **_shared(given))), as_json)
+    _finish(
+        partial(measure, AttachSettings(url=url, api=api, launch=launch, pid=pid, **_shared(given))),
+        prometheus_file,
+        as_json,
+    )
 
 
 def host(
@@ -140,10 +146,15 @@ def _shared(given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _finish(measure: Callable[[Progress], "Outcome"], as_json: bool) -> None:
+def _finish(measure: Callable[[Progress], "Outcome"], prometheus_file: Path | None, as_json: bool) -> None:
     from vlaprof.profiler.cli.outcome import report_outcome
+    from vlaprof.profiler.metrics import textfile
 
+    if prometheus_file:
+        textfile.check_writable(prometheus_file)
     with closing(terminal.TerminalProgress()) as progress:
         outcome = measure(progress)
     report_outcome(outcome, as_json)
+    if prometheus_file:
+        textfile.write(prometheus_file, outcome.record)
     raise typer.Exit(outcome.exit_code)

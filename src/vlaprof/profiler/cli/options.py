@@ -86,6 +86,10 @@ Scoring = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Your own anchors and weights for D.", rich_help_panel=_OUTPUT),
 ]
+PrometheusFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.prom", help="Also write the result for node_exporter.", rich_help_panel=_OUTPUT),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel=_OUTPUT)]
 RecordPath = Annotated[Path, typer.Argument(metavar="RECORD", help="A record's .json file.")]
 

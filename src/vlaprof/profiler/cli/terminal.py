@@ -1,15 +1,16 @@
 """Writes to the terminal. Whatever came from a user or a policy stays text."""
 
+import os
 import re
 import time
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.progress import PROGRESS_INTERVAL_VARIABLE, Progress
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LOG_INTERVAL_S = 10.0
+_LOG_INTERVAL_S = float(os.environ.get(PROGRESS_INTERVAL_VARIABLE, 10))
 _REDRAW_INTERVAL_S = 0.2
 
 

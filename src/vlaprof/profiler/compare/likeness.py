@@ -44,14 +44,20 @@ def read_names(names: Collection[str], record: Record) -> set[str]:
     return varied
 
 
-def require_alike(old: Record, new: Record, varied: set[str]) -> dict[str, tuple[Any, Any]]:
-    """The differences, all of which the user has named."""
+def differences_between(old: Record, new: Record) -> dict[str, tuple[Any, Any]]:
+    """Without those that follow from others."""
     before, after = conditions(old), conditions(new)
     differences = {key: (before[key], after[key]) for key in before if before[key] != after[key]}
     if differences.keys() & _MAKE_THE_INPUTS:
         differences.pop("inputs", None)
     if differences.keys() & {"api", "cameras", "state_dim"}:
         differences.pop("layout", None)
+    return differences
+
+
+def require_alike(old: Record, new: Record, varied: set[str]) -> dict[str, tuple[Any, Any]]:
+    """The differences, all of which the user has named."""
+    differences = differences_between(old, new)
     if unnamed := [key for key in differences if key not in varied]:
         listed = "; ".join(describe_difference(key, *differences[key]) for key in unnamed)
         raise InputError(

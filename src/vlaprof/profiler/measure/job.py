@@ -33,7 +33,7 @@ class Outcome:
 def carry_out(settings: Settings, plan: Plan, progress: Progress) -> Outcome:
     """Raises InputError, and leaves no record, for bad input. Any other ending leaves one."""
     scoring = load_scoring(settings.scoring)
-    name, created = settings.name or plan.default_name, datetime.now(timezone.utc).replace(microsecond=0)
+    name, created = settings.name or plan.default_name, datetime.now(timezone.utc)
     slot = RecordSlot.reserve(settings.out, name, created)
     try:
         inventory = Inventory(plan.checkpoints, progress.hashing)

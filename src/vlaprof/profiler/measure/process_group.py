@@ -6,7 +6,7 @@ import secrets
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +25,9 @@ class GuardedProcess:
     A terminal's Ctrl-C does not reach that group.
     """
 
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str], **options: Any) -> None:
+    def __init__(
+        self, command: Sequence[str], variables: Mapping[str, str], cores: Collection[int] = (), **options: Any
+    ) -> None:
         mark = secrets.token_hex(8)
         prctl = getattr(ctypes.CDLL(None), "prctl", None)
         self._guard = subprocess.Popen(
@@ -33,11 +35,15 @@ class GuardedProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            # An outer guard must leave this one to finish its own work.
+            env={**os.environ, guard.MARK: ""},
             preexec_fn=os.setpgrp,
         )
 
         def join_guard() -> None:
             os.setpgid(0, self._guard.pid)
+            if cores and sys.platform == "linux":
+                os.sched_setaffinity(0, cores)
             # A worker started with a shell's `&` then stays in the child's tree, where its memory counts.
             if prctl:
                 prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

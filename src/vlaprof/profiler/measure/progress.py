@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+PROGRESS_INTERVAL_VARIABLE = "VLAPROF_PROGRESS_INTERVAL_S"
+"""Set by the service, which follows a run through its standard error."""
+
 
 class Progress:
     """This one says nothing. It is only ever called between requests."""

@@ -127,7 +127,7 @@ def start_server(
     probe = MemoryProbe() if log is None else GpuProbe(target.gpu) if target.is_gpu else ResidentProbe()
     # Closed here at once, so that a dead server refuses connections and does not leave them waiting.
     with listener:
-        url = _url(listener)
+        url = url_of(listener)
         child = GuardedProcess(
             [plan.python, str(_BOOT_SCRIPT)],
             {**target.environment(), "PYTHONUNBUFFERED": "1"},
@@ -149,7 +149,7 @@ def start_server(
         server.connection.close()
 
 
-def _url(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

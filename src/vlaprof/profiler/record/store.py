@@ -24,8 +24,7 @@ class RecordSlot:
 
     @classmethod
     def reserve(cls, folder: Path, name: str, created: datetime) -> "RecordSlot":
-        safe_name = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:80].strip("-.") or "policy"
-        stem = f"{safe_name}-{created:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+        stem = file_stem(name, created)
         slot = cls(folder / f"{stem}.json", folder / f"{stem}.log")
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -38,19 +37,28 @@ class RecordSlot:
         return slot
 
     def write(self, record: Record) -> None:
-        partial = self.record_path.with_suffix(".partial")
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("w") as file:
-                file.write(to_json(record) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.record_path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(self.record_path, f"{to_json(record)}\n".encode())
 
     def give_up(self) -> None:
         self.log_path.unlink(missing_ok=True)
+
+
+def file_stem(name: str, created: datetime) -> str:
+    safe_name = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:80].strip("-.") or "policy"
+    return f"{safe_name}-{created:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def read_record(path: Path) -> Record:
@@ -58,17 +66,22 @@ def read_record(path: Path) -> Record:
     try:
         if path.stat().st_size > MAX_RECORD_BYTES:
             raise InputError(f"{path} is larger than {MAX_RECORD_BYTES // 2**20} MiB, the limit for a record.")
-        document = json.loads(path.read_bytes())
+        return parse_record(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name a record's .json file.") from error
+
+
+def parse_record(content: bytes, source: str) -> Record:
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON, or is cut short ({error}). Name a record's .json file.") from error
+        raise InputError(f"{source} is not JSON, or is cut short ({error}).") from error
     version = document.get("schema_version") if isinstance(document, dict) else None
     if not isinstance(version, int):
-        raise InputError(f"{path} is not a vlaprof record: it has no schema_version.")
+        raise InputError(f"{source} is not a vlaprof record: it has no schema_version.")
     if version > SCHEMA_VERSION:
-        raise InputError(f"{path} has schema version {version}, from a newer vlaprof. Upgrade to read it.")
+        raise InputError(f"{source} has schema version {version}, from a newer vlaprof. Upgrade to read it.")
     try:
         return verify(document)
     except CheckError as error:
-        raise CheckError(f"{path} fails verification: {error}.") from error
+        raise CheckError(f"{source} fails verification: {error}.") from error

@@ -8,5 +8,9 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}" if abs(value) >= 1e-4 else f"{value:.2g}"
 
 
+def number_or_dash(value: float | None) -> str:
+    return "–" if value is None else number(value)
+
+
 def span(interval: Interval) -> str:
-    return " to ".join("–" if end is None else number(end) for end in interval)
+    return " to ".join(map(number_or_dash, interval))

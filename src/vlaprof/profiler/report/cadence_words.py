@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from vlaprof.profiler.cli.numbers import number
 from vlaprof.profiler.record.cadence import cadence_at
 from vlaprof.profiler.record.schema import Cadence, Record
+from vlaprof.profiler.report.numbers import number
 
 
 def describe_pacing(record: Record) -> Iterator[str]:

@@ -1,0 +1,13 @@
+FROM python:3.12-slim
+
+COPY pyproject.toml constraints.txt README.md /opt/vlaprof/
+COPY src /opt/vlaprof/src
+RUN pip install --no-cache-dir --constraint /opt/vlaprof/constraints.txt /opt/vlaprof \
+    && useradd --create-home --uid 1000 vlaprof \
+    && install --directory --owner vlaprof /records /policies
+
+USER vlaprof
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+EXPOSE 8080
+HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz')"]
+CMD ["vlaprof", "service", "--bind", "0.0.0.0", "--records", "/records", "--policies", "/policies"]

@@ -1,0 +1,1 @@
+"""Records in words, charts and HTML."""

@@ -1,0 +1,44 @@
+"""The report, whose templates the service's pages use too."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from vlaprof import __version__
+from vlaprof.profiler.record.schema import Record
+from vlaprof.profiler.record.scoring import SYMBOLS
+from vlaprof.profiler.record.store import write_atomically
+from vlaprof.profiler.report import charts, comparison_words, numbers, words
+from vlaprof.protocols.errors import InputError
+from vlaprof.protocols.protocol import describe_cameras
+
+
+def template_environment(*folders: Path) -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader([*folders, Path(__file__).with_name("templates")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        charts=charts, words=words, comparison_words=comparison_words, symbols=SYMBOLS, version=__version__
+    )
+    environment.filters.update(number=numbers.number_or_dash, shell=shlex.join, cameras=describe_cameras)
+    return environment
+
+
+def render_report(records: Sequence[Record]) -> str:
+    return template_environment().get_template("report.html").render(records=records)
+
+
+def write_page(file: Path, render: Callable[[], str]) -> None:
+    # A slip of the hand must not overwrite a record.
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out is {file}. Name an .html file.")
+    try:
+        write_atomically(file, render().encode(errors="xmlcharrefreplace"))
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from error

@@ -1,0 +1,1 @@
+"""The profiler as a service."""

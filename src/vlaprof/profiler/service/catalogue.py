@@ -1,0 +1,129 @@
+"""The records in a folder. The files are the truth; what is kept here only saves reading them again."""
+
+import os
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from vlaprof import __version__
+from vlaprof.profiler.record.schema import Record
+from vlaprof.profiler.record.store import file_stem, parse_record, read_record, write_atomically
+from vlaprof.profiler.report.digest import Digest
+from vlaprof.profiler.service.database import transaction
+from vlaprof.protocols.errors import VlaprofError
+
+_READ_BUDGET_S = 0.2
+
+
+@dataclass(frozen=True)
+class _File:
+    stamp: str
+    digest: Digest | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    digests: list[Digest]
+    """Newest first, each record once."""
+    damaged: dict[str, str]
+    unread: int
+
+
+class Catalogue:
+    def __init__(self, folder: Path, cache: Path) -> None:
+        self.folder, self._cache = folder, cache
+        self._lock = threading.RLock()
+        self._files = self._read_cache()
+        self._paths: dict[str, Path] = {}
+        self._listing: Listing | None = None
+
+    def listing(self, budget_s: float = _READ_BUDGET_S) -> Listing:
+        """Reads new and changed files, newest first, for as long as the budget lasts."""
+        with self._lock:
+            stamps, deadline_s = self._scan(), time.monotonic() + budget_s
+            stale = [name for name, file in self._files.items() if stamps.get(name) != file.stamp]
+            for name in stale:
+                del self._files[name]
+            read = []
+            for name in sorted(stamps.keys() - self._files.keys(), key=stamps.__getitem__, reverse=True):
+                self._files[name] = self._read(name, stamps[name])
+                read.append(name)
+                if time.monotonic() > deadline_s:
+                    break
+            unread = len(stamps) - len(self._files)
+            if stale or read or self._listing is None or self._listing.unread != unread:
+                self._write_cache(stale, read)
+                self._listing = self._list(unread)
+            return self._listing
+
+    def path_of(self, record_id: str) -> Path | None:
+        with self._lock:
+            self.listing()
+            return self._paths.get(record_id)
+
+    def add(self, content: bytes) -> tuple[Record, bool]:
+        """Verifies and keeps an upload, byte for byte. Returns it, and whether it is new."""
+        record = parse_record(content, "The upload")
+        with self._lock:
+            if self.path_of(record.id):
+                return record, False
+            write_atomically(self.folder / f"{file_stem(record.name, record.created)}.json", content)
+        return record, True
+
+    def _scan(self) -> dict[str, str]:
+        stamps = {}
+        with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
+            for entry in entries:
+                if entry.name.endswith(".json") and not entry.name.startswith(".") and entry.is_file():
+                    with suppress(OSError):
+                        stat = entry.stat()
+                        stamps[entry.name] = f"{stat.st_ctime_ns:020} {stat.st_size} {stat.st_ino} {__version__}"
+        return stamps
+
+    def _read(self, name: str, stamp: str) -> _File:
+        try:
+            return _File(stamp, Digest.of(read_record(self.folder / name)))
+        # Whatever is wrong with one file, the others must still be listed.
+        except Exception as error:
+            problem = str(error) if isinstance(error, VlaprofError) else f"{name} cannot be read: {error!r}"
+            return _File(stamp, problem=_printable(problem.replace(f"{self.folder}{os.sep}", "")))
+
+    def _list(self, unread: int) -> Listing:
+        found = {file.digest.id: (file.digest, name) for name, file in self._files.items() if file.digest}
+        self._paths = {record_id: self.folder / name for record_id, (_, name) in found.items()}
+        digests = sorted((digest for digest, _ in found.values()), key=lambda each: each.created, reverse=True)
+        damaged = {_printable(name): file.problem for name, file in sorted(self._files.items()) if file.problem}
+        return Listing(digests, damaged, unread)
+
+    def _read_cache(self) -> dict[str, _File]:
+        try:
+            with transaction(self._cache) as cache:
+                rows = cache.execute("SELECT * FROM digests").fetchall()
+            return {os.fsdecode(name): _File(stamp, Digest.model_validate_json(text)) for name, stamp, text in rows}
+        except (sqlite3.Error, ValidationError):
+            self._cache.unlink(missing_ok=True)
+            return {}
+
+    def _write_cache(self, stale: list[str], read: list[str]) -> None:
+        files = {name: self._files[name] for name in read}
+        with suppress(sqlite3.Error), transaction(self._cache) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS digests (file BLOB PRIMARY KEY, stamp TEXT, digest TEXT)")
+            cache.executemany("DELETE FROM digests WHERE file = ?", [(os.fsencode(name),) for name in stale])
+            cache.executemany(
+                "INSERT OR REPLACE INTO digests VALUES (?, ?, ?)",
+                [
+                    (os.fsencode(n), file.stamp, file.digest.model_dump_json())
+                    for n, file in files.items()
+                    if file.digest
+                ],
+            )
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

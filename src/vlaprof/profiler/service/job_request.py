@@ -1,0 +1,111 @@
+"""What a client may ask for, and the `vlaprof run` arguments that it becomes.
+
+Running a policy runs its code, so every path must lie under the operator's folder.
+"""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
+
+from vlaprof.profiler.record.scoring import load_scoring
+from vlaprof.protocols.errors import InputError
+from vlaprof.protocols.model import Model
+from vlaprof.protocols.protocol_file import load_protocol, preset_names
+
+Text = Annotated[str, Field(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Positive = Annotated[float, Field(gt=0, le=1e6)]
+_LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")
+_PASSED_AS_THEY_ARE = (
+    "precision", "steps", "requests", "warmup", "rate", "launches", "timeout", "startup_timeout", "name",
+    "max_p95_ms", "max_memory_gib", "min_d",
+)  # fmt: skip
+
+
+class JobRequest(Model):
+    """The settings of `vlaprof run`. Paths are relative to the service's --policies folder."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, json_schema_extra={"examples": [{"policy": "demo"}]})
+
+    policy: Text
+    checkpoint: Annotated[
+        list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(max_length=16)
+    ] = []
+    options: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")], Text] = Field(
+        default={}, max_length=32, validation_alias=AliasChoices("options", "option")
+    )
+    protocol: Text | None = None
+    scoring: Text | None = None
+    device: Text = "auto"
+    precision: Text | None = None
+    steps: int | None = Field(default=None, ge=1, le=1_000_000)
+    requests: int | None = Field(default=None, ge=1, le=100_000)
+    warmup: int | None = Field(default=None, ge=0, le=100_000)
+    rate: float | None = Field(default=None, ge=0.001, le=100_000)
+    launches: int | None = Field(default=None, ge=1, le=100)
+    timeout: Positive | None = None
+    startup_timeout: Positive | None = None
+    shared_gpu: bool = False
+    name: Text | None = None
+    max_p95_ms: Positive | None = None
+    max_memory_gib: Positive | None = None
+    min_d: float | None = Field(default=None, ge=0, le=100)
+
+
+class PolicyFolder:
+    def __init__(self, folder: Path | None, python: str | None) -> None:
+        if folder and not folder.is_dir():
+            raise InputError(f"--policies is {folder}, which is not a folder.")
+        self.folder, self._python = folder.resolve() if folder else None, python
+
+    def suggestions(self) -> list[str]:
+        if not self.folder:
+            return ["demo"]
+        found = [*self.folder.glob("[!.]*.py"), *self.folder.glob("[!.]*/policy.py")]
+        found += [config.parent for config in self.folder.glob("[!.]*/policy_preprocessor.json")]
+        return ["demo", *sorted(str(path.relative_to(self.folder)) for path in found)[:200]]
+
+    def arguments(self, request: JobRequest) -> list[str]:
+        """Raises InputError for whatever can be found wrong without running anything."""
+        policy, python = self._policy(request.policy)
+        is_preset = request.protocol is None or request.protocol in preset_names()
+        protocol = request.protocol if is_preset else str(self._inside(str(request.protocol)))
+        scoring = self._inside(request.scoring) if request.scoring else None
+        load_protocol(protocol, precision=request.precision)
+        load_scoring(scoring)
+        if outside := [key for key, value in request.options.items() if _LEAVES_THE_FOLDER.search(value)]:
+            raise InputError(f"The option '{outside[0]}' holds a URL or a path that leaves the policies folder.")
+        flags = [(key.replace("_", "-"), getattr(request, key)) for key in _PASSED_AS_THEY_ARE]
+        flags += [("protocol", protocol), ("scoring", scoring), ("python", python)]
+        flags += [("checkpoint", self._inside(path)) for path in request.checkpoint]
+        flags += [("option", f"{key}={value}") for key, value in request.options.items()]
+        # Joined by "=", so that no value can be read as a flag.
+        words = [f"--{flag}={value}" for flag, value in flags if value is not None]
+        return [policy, *words, *["--shared-gpu"] * request.shared_gpu]
+
+    def _policy(self, named: str) -> tuple[str, str | None]:
+        """The policy, and its interpreter: the nearest .venv above it, or the operator's."""
+        if named == "demo":
+            return named, None
+        file = re.fullmatch(r"(.+\.py)(:\w+)?", named)
+        path = self._inside(file[1] if file else named)
+        if not (path.is_file() and path.suffix == ".py" if file else path.is_dir()):
+            raise InputError(f"'{named}' is neither a .py file nor a checkpoint's folder.")
+        assert self.folder
+        environments = (above / ".venv" for above in (path, *path.parents) if above.is_relative_to(self.folder))
+        python = next((str(environment) for environment in environments if environment.is_dir()), self._python)
+        return f"{path}{(file and file[2]) or ''}", python
+
+    def _inside(self, name: str) -> Path:
+        if not self.folder:
+            raise InputError("This service runs only the demo and the presets. Its operator can pass --policies.")
+        # One message for both, so that nobody learns what exists outside.
+        refusal = InputError(f"'{name}' is not in the service's policies folder.")
+        try:
+            path = (self.folder / name).resolve(strict=True)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise refusal from error
+        if not path.is_relative_to(self.folder) or any(part[0] == "." for part in path.relative_to(self.folder).parts):
+            raise refusal
+        return path
