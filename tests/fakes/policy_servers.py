@@ -9,7 +9,9 @@ import base64
 import io
 import json
 import os
+import socket
 import sys
+import threading
 import time
 import traceback
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -34,7 +36,7 @@ def model(*shape):
         time.sleep(3)
     if calls == 10:
         if FAULT == "raises":
-            raise RuntimeError(f"CUDA error: device-side assert {TOKEN or ''}")
+            raise RuntimeError(f"CUDA error: device-side assert {(TOKEN or '')!r}")
         if FAULT == "dies":
             os._exit(9)
         if FAULT == "hangs":
@@ -71,7 +73,9 @@ def serve_like_openpi(answer, metadata=None):
         connection.send(openpi_pack(metadata or {}))
         for data in connection:
             try:
-                connection.send(openpi_pack(answer(openpi_unpack(data))))
+                reply = openpi_pack(answer(openpi_unpack(data)))
+                for _ in range(2 if FAULT == "repeats" and calls == 2 else 1):
+                    connection.send(reply)
             except Exception:
                 connection.send(traceback.format_exc())
                 connection.close(1011)
@@ -112,6 +116,27 @@ class Buffer:
 
 
 buffer = None
+
+
+def openpi_buffered(request):
+    """A fork that pops a chunk, and repeats that chunk's timing."""
+    global buffer
+    buffer = buffer or Buffer(20)
+    return {"actions": buffer.pop(), "server_timing": {"infer_ms": 20.0}}
+
+
+def relay():
+    """As docker-proxy does. FAULT is the server's port."""
+
+    def copy(source, sink):
+        while data := source.recv(2**16):
+            sink.sendall(data)
+
+    with socket.create_server(("127.0.0.1", int(PORT))) as listener:
+        while True:
+            ends = listener.accept()[0], socket.create_connection(("127.0.0.1", int(FAULT)))
+            for pair in (ends, ends[::-1]):
+                threading.Thread(target=copy, args=pair, daemon=True).start()
 
 
 def lingbot(request):
@@ -220,14 +245,14 @@ def serve_gr00t():
         actions = {"arm": chunk[..., :6], "gripper": chunk[..., 6] if oldest else chunk[..., 6:]}
         return actions if oldest else [actions, {}]
 
-    socket = zmq.Context().socket(zmq.REP)
-    socket.bind(f"tcp://127.0.0.1:{PORT}")
+    replies = zmq.Context().socket(zmq.REP)
+    replies.bind(f"tcp://127.0.0.1:{PORT}")
     while True:
         try:
-            reply = answer(msgpack.unpackb(socket.recv(), object_hook=unpack))
+            reply = answer(msgpack.unpackb(replies.recv(), object_hook=unpack))
         except Exception as error:
             reply = {"error": repr(error)}
-        socket.send(msgpack.packb(reply, default=pack))
+        replies.send(msgpack.packb(reply, default=pack))
 
 
 def openvla(path, body):
@@ -299,9 +324,11 @@ if __name__ == "__main__":
     if "SERVER_GIB" in os.environ:
         take_gpu_memory()
     family = KIND.split("-")[0]
-    if family in ("openpi", "lingbot", "starvla", "abot"):
+    if family == "popping":
+        serve_like_openpi(openpi_buffered)
+    elif family in ("openpi", "lingbot", "starvla", "abot"):
         serve_like_openpi({"openpi": openpi, "lingbot": lingbot}.get(family, starvla))
     elif family in ("openvla", "oft", "kserve"):
         serve_http(kserve if family == "kserve" else openvla)
     else:
-        {"openwam": serve_openwam, "gr00t": serve_gr00t}[family]()
+        {"openwam": serve_openwam, "gr00t": serve_gr00t, "relay": relay}[family]()

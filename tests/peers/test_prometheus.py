@@ -21,7 +21,8 @@ TOKEN = "0123456789abcdef0123"
 
 def lint(exposition):
     linted = subprocess.run(["promtool", "check", "metrics"], input=exposition, capture_output=True, text=True)
-    assert linted.returncode == 0, linted.stderr + linted.stdout
+    # promtool takes the D of the score for an abbreviation of days.
+    assert set(linted.stderr.splitlines()) <= {"vlaprof_d_score metric names should not contain abbreviated units"}
 
 
 def test_the_rules_pass_their_tests():

@@ -142,6 +142,24 @@ def test_the_wrong_api_is_named(kind, api):
     assert result.code == 3 and "--api" in result.err
 
 
+def test_a_queue_behind_a_repeated_server_timing_withholds_l95():
+    with running("popping") as (address, _):
+        result = attach(address, "openpi", "--protocol", "openvla-libero")
+    assert result.code == 1 and "ran no model" in result.json["summary"]["missing"]["latency_p95_ms"]
+
+
+def test_an_extra_frame_is_not_taken_for_the_next_reply():
+    with running("openpi", "repeats") as (address, _):
+        result = attach(address, "openpi", "--rate", 10)
+    assert result.code == 3 and "answers no request" in result.err
+
+
+def test_a_forwarders_pid_is_refused():
+    with running("openpi") as (server, _), running("relay", server.rpartition(":")[2]) as (address, pid):
+        result = attach(address, "openpi", "--pid", pid)
+    assert result.code == 2 and "passes the requests on" in result.err
+
+
 def test_a_long_first_compile_is_waited_for():
     with running("openpi", "compiles") as (address, _):
         record = attach(address, "openpi", "--timeout", 1.5).json

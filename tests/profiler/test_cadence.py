@@ -85,3 +85,18 @@ def test_a_real_run_at_a_rate_that_the_policy_cannot_keep():
     assert (result.code, check(result.json, "rate")["status"]) == (0, "warn")
     assert result.json["samples"]["late_ms"][-1] >= 19 * 20
     assert "100 Hz was MISSED" in vlaprof("show", next(Path("records").glob("*.json"))).text
+
+
+@pytest.mark.parametrize(
+    ("launches_ms", "horizons", "words"),
+    [
+        ([[12] * 200, [19] * 200], (50, 25), "is not settled"),
+        ([[600 + step / 100 for step in range(500)]], (50, 25), "does not keep up"),
+        ([[4] * 200], (50, None), "depends on execution_horizon"),
+        ([[15] * 200], (1, None), "it keeps up"),
+        ([[25] * 200], (1, None), "does not keep up"),
+    ],
+)
+def test_it_is_said_not_to_keep_up_only_where_that_is_known(launches_ms, horizons, words):
+    protocol = {"control_hz": 50, "prediction_horizon": horizons[0], "execution_horizon": horizons[1]}
+    assert words in next(describe_cadence(make_record(*launches_ms, protocol=protocol)))

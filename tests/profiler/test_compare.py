@@ -95,7 +95,7 @@ def save(name, record):
         (make_record(STEADY * 1.3), (), 1, "Regression"),
         (make_record(STEADY * 1.3), ("--tolerance", "50"), 0, "No regression"),
         (make_record(STEADY * 1.05), (), 4, "Cannot tell"),
-        (make_record(STEADY), (), 0, "the same record"),
+        (make_record(STEADY), (), 4, "the same record"),
         (make_record(STEADY), ("--tolerance", "0.1"), 2, "Write 10% or 0.1%"),
         (make_record(STEADY), ("--vary", "step"), 2, "did you mean 'steps'"),
         (make_record(STEADY, status="incomplete", fault="Crashed."), (), 2, "no L95 to compare"),
@@ -119,3 +119,8 @@ def test_the_stage_that_moved_is_named_on_real_runs():
         vlaprof("run", write_policy(body), *QUICK, "--requests", 80, "--option", f"sleep_s={sleep_s}", "--out", name)
     result = vlaprof("compare", *Path("old").glob("*.json"), *Path("new").glob("*.json"), "--json")
     assert (result.code, result.json["stage"]["name"]) == (1, "preprocess")
+
+
+def test_two_launches_that_disagree_are_told_to_use_more():
+    result = compare(make_record(STEADY, STEADY * 1.01, STEADY), make_record(STEADY, STEADY * 1.5), 0.05)
+    assert result.verdict == "cannot_tell" and "--launches" in result.explanation

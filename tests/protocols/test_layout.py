@@ -49,6 +49,7 @@ def test_the_rest():
     [
         ("$img left eye", "did you mean '$image'"),
         ("$image head", "no such camera"),
+        ("False", "`$json false`"),
         ("$state chw", "'chw' is not one of"),
         ("$image left eye png chw", "no other word"),
         ("$ones axes=99999x99999", "above the limit"),

@@ -1,17 +1,32 @@
 """Where someone else's server listens, and how to prove ourselves to it."""
 
 import base64
+import json
 import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from vlaprof.protocols.errors import ConnectionLostError, InputError, NotListeningError
 
 TOKEN_VARIABLE = "VLAPROF_TOKEN"
 # Servers print the address that they bind, and `localhost` may try IPv6 first.
 _LOOPBACK = {"localhost": "127.0.0.1", "0.0.0.0": "127.0.0.1", "*": "127.0.0.1", "::": "::1"}
+_LONGEST_MESSAGE = 600
+
+
+def redacted(text: str) -> str:
+    """Without the token, as it is or as a server may have quoted it."""
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        for form in (token, repr(token)[1:-1], json.dumps(token)[1:-1], quote(token, safe="")):
+            text = text.replace(form, "[redacted]")
+    return text
+
+
+def shortened(text: str) -> str:
+    """A server's text, fit for a message. It is redacted first, or a cut would leave part of the token."""
+    return " ".join(redacted(text)[:_LONGEST_MESSAGE].split())
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,9 @@ from typing import cast
 import httpx
 
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
-from vlaprof.loadgen.endpoint import TOKEN_VARIABLE
+from vlaprof.loadgen.endpoint import TOKEN_VARIABLE, shortened
 from vlaprof.loadgen.transport import DirectTransport, Parts
 from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
-
-_LONGEST_MESSAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -95,8 +93,8 @@ def _read(response: httpx.Response) -> bytes:
 def _refusal(status_code: int, body: bytes) -> PolicyError:
     with suppress(ValueError, KeyError, TypeError):
         if status_code not in (401, 403):
-            return HttpStatusError(status_code, str(json.loads(body)["error"])[:_LONGEST_MESSAGE])
-    message = f"The server answered HTTP {status_code}: {' '.join(body[:300].decode(errors='replace').split())}"
+            return HttpStatusError(status_code, shortened(str(json.loads(body)["error"])))
+    message = f"The server answered HTTP {status_code}: {shortened(body.decode(errors='replace'))}"
     if status_code in (401, 403):
         return PolicyError(f"{message} If it wants a token, set {TOKEN_VARIABLE}.")
     return WrongApiError(message) if status_code in (404, 405, 426) else HttpStatusError(status_code, message)

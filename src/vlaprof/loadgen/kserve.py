@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from vlaprof.loadgen.client import Reply
+from vlaprof.loadgen.endpoint import shortened
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.protocols import wire
 from vlaprof.protocols.errors import PolicyError
@@ -36,7 +37,9 @@ class KServeClient:
         try:
             message = wire.decode("outputs", memoryview(reply.body), reply.headers.get(wire.HEADER_LENGTH))
         except wire.WireError as error:
-            raise PolicyError(f"The server's reply is not valid ({error}): {reply.body[:200]!r}") from error
+            raise PolicyError(
+                f"The server's reply is not valid ({error}): {shortened(reply.body.decode(errors='replace'))}"
+            ) from error
         return Reply(self._actions(message.tensors), sum(map(len, parts)), *_stages(message.header.get("parameters")))
 
     def reset(self, timeout_s: float) -> None:

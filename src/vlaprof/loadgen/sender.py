@@ -22,7 +22,9 @@ class Sample:
     @property
     def work_ms(self) -> float:
         """The model's time where the server gives it, which shows a queue more sharply than the round trip."""
-        return self.cuda_stage_ms.get("model", self.stage_ms.get("model", self.stage_ms.get("server", self.request_ms)))
+        # Another's server may repeat the timing of the chunk that it pops from, so its own figure is not used.
+        without_encoding_ms = self.request_ms - self.stage_ms.get("encode", 0)
+        return self.cuda_stage_ms.get("model", self.stage_ms.get("model", without_encoding_ms))
 
 
 class Sender:

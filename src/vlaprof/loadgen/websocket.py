@@ -2,13 +2,14 @@
 
 import socket
 import struct
+from contextlib import suppress
 
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
-from vlaprof.loadgen.endpoint import TOKEN_VARIABLE, Endpoint
+from vlaprof.loadgen.endpoint import TOKEN_VARIABLE, Endpoint, shortened
 from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
 
 
@@ -56,6 +57,10 @@ class WebSocket:
             raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
 
     def exchange(self, payload: bytes | str, timeout_s: float) -> bytes | str:
+        # Most of these APIs have no request ids, so one extra frame would answer every later request early.
+        with suppress(NoReplyError):
+            unasked = self.receive(0)
+            raise WrongApiError(f"The server sent a frame that answers no request: {shortened(repr(unasked[:5000]))}.")
         self.send(payload, timeout_s)
         return self.receive(timeout_s)
 

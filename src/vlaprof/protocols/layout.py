@@ -44,7 +44,8 @@ class _Slot:
             return json.loads(self.argument)
         array = self._array(observation)
         if self.form in ("png", "jpeg"):
-            Image.fromarray(array).save(stream := io.BytesIO(), self.form)
+            # PNG's default level is several times slower, for the same pixels.
+            Image.fromarray(array).save(stream := io.BytesIO(), self.form, compress_level=1, quality=95)
             return base64.b64encode(stream.getbuffer()).decode()
         array = np.ascontiguousarray(np.broadcast_to(array, (*self.axes, *array.shape)), self.dtype)
         return array.tolist() if self.form == "list" else array
@@ -96,6 +97,8 @@ class Layout:
             return {key: self._compile(value) for key, value in node.items()}
         if isinstance(node, list):
             return [self._compile(value) for value in node]
+        if isinstance(node, str) and re.fullmatch(r"true|false|-?\d+(\.\d+)?", node, re.IGNORECASE):
+            raise InputError(f'In a layout, write `$json {node.lower()}` for the value, or `$json "{node}"` for text.')
         if not isinstance(node, str) or not node.startswith("$"):
             return node
         try:

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from vlaprof.loadgen.client import Greeting, Reply
 from vlaprof.loadgen.codecs import JsonCodec, MsgpackCodec
-from vlaprof.loadgen.endpoint import Endpoint
+from vlaprof.loadgen.endpoint import Endpoint, shortened
 from vlaprof.protocols.errors import InputError, PolicyError, WrongApiError
 from vlaprof.protocols.layout import Layout
 from vlaprof.protocols.model import suggest
@@ -22,7 +22,6 @@ from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol
 
 Template = dict[str, JsonValue]
-_LONGEST_MESSAGE = 400
 
 
 class Channel(typing.Protocol):
@@ -150,10 +149,6 @@ def server_error(message: Any) -> PolicyError:
     return PolicyError(f"The server reported an error: {shortened(cause).rstrip('.')}.")
 
 
-def shortened(text: str) -> str:
-    return " ".join(text[:_LONGEST_MESSAGE].split())
-
-
 def simple_values(metadata: Any) -> dict[str, JsonValue]:
     """What a server says of itself, as far as it fits a record."""
     items = list(metadata.items())[:50] if isinstance(metadata, dict) else []
@@ -161,9 +156,10 @@ def simple_values(metadata: Any) -> dict[str, JsonValue]:
 
 
 def camera_slots(protocol: Protocol, keys: Sequence[str], words: str = "") -> Template:
-    """The server's keys with the protocol's cameras: by name where all match, and otherwise in order."""
+    """The server's keys with the protocol's cameras: by name where they match, and the rest in order."""
     cameras = list(protocol.cameras or {})
     if len(cameras) > len(keys):
         raise InputError(f"This server has {len(keys)} cameras ({', '.join(keys)}). For more, write a layout.")
-    pairs = zip(cameras if set(cameras) <= set(keys) else keys, cameras, strict=False)
+    free_keys = (key for key in keys if key not in cameras)
+    pairs = [(camera if camera in keys else next(free_keys), camera) for camera in cameras]
     return {key: f"$image {camera} {words}".strip() for key, camera in pairs}

@@ -18,10 +18,10 @@ class OpenPi(MessageApi):
     def connect(self, timeout_s: float) -> Greeting:
         channel = self.use(WebSocket(self.endpoint, timeout_s))
         try:
-            metadata = self.decode(channel.receive(timeout_s))
+            self.metadata = self.decode(channel.receive(timeout_s))
         except NoReplyError as error:
             raise WrongApiError("The server sent no metadata when the connection opened.") from error
-        return Greeting(Description(details=simple_values(metadata)))
+        return Greeting(Description(details=simple_values(self.metadata)))
 
     def decode(self, payload: bytes | str) -> Any:
         if isinstance(payload, str):

@@ -5,7 +5,7 @@ from typing import Any
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots
 from vlaprof.loadgen.client import Greeting
-from vlaprof.loadgen.endpoint import Endpoint
+from vlaprof.loadgen.endpoint import Endpoint, shortened
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.protocols.errors import PolicyError
 from vlaprof.protocols.protocol import Protocol
@@ -58,7 +58,7 @@ class OpenVla(MessageApi):
     def read_reply(self, reply: Any) -> tuple[Any, Any]:
         if isinstance(reply, str):
             raise PolicyError(
-                f'The server answered "{reply[:200]}", and only its own log says why. OpenVLA needs --option '
-                "unnorm_key=KEY if it has several; OFT needs --protocol oft-libero or oft-aloha."
+                f'The server answered "{shortened(reply)}", and only its own log says why. If no request worked, '
+                "OpenVLA may need --option unnorm_key=KEY, and OFT --protocol oft-libero or oft-aloha."
             )
         return reply.get("action", reply) if isinstance(reply, dict) else reply, None

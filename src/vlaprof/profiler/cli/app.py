@@ -10,6 +10,7 @@ import typer
 
 from vlaprof import __version__
 from vlaprof.profiler.cli import measuring, options, terminal
+from vlaprof.profiler.cli.markdown import markdown_text
 from vlaprof.profiler.measure.signals import Terminated, interrupt_on_termination
 from vlaprof.protocols.errors import InputError, VlaprofError
 
@@ -173,6 +174,8 @@ def main() -> None:
         terminal.say(f"Error: {error}", "red", stderr=True)
         if "--json" in sys.argv:
             print(json.dumps({"error": str(error)}))
+        elif "--markdown" in sys.argv:
+            print(f"**Refused.** {markdown_text(str(error))}")
         sys.exit(error.exit_code)
     except Terminated as termination:
         sys.exit(128 + termination.number)

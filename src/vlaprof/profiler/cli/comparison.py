@@ -1,11 +1,10 @@
 """A comparison for the terminal, and for a pull request."""
 
-import re
-
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from vlaprof.profiler.cli.markdown import markdown_text
 from vlaprof.profiler.cli.terminal import plain
 from vlaprof.profiler.compare.comparison import Comparison
 from vlaprof.profiler.report.comparison_words import TITLES, remarks, rows
@@ -24,13 +23,7 @@ def render(comparison: Comparison) -> RenderableType:
 
 
 def to_markdown(comparison: Comparison) -> str:
-    lines = [f"**{TITLES[comparison.verdict]}.** {_escaped(comparison.explanation)}", ""]
+    lines = [f"**{TITLES[comparison.verdict]}.** {markdown_text(comparison.explanation)}", ""]
     lines += ["| | OLD | NEW | Change |", "|---|--:|--:|---|"]
-    lines += [f"| {' | '.join(map(_escaped, row))} |" for row in rows(comparison)]
-    return "\n".join([*lines, "", *(f"- {_escaped(remark)}" for remark in remarks(comparison))])
-
-
-def _escaped(text: str) -> str:
-    """A name must not become markup, a link, or a mention that notifies someone."""
-    escaped = re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", plain(text).plain)
-    return re.sub(r"[@#]|:(?=/|\w+:)|www(?=\.)", "\\g<0>\u2060", escaped)
+    lines += [f"| {' | '.join(map(markdown_text, row))} |" for row in rows(comparison)]
+    return "\n".join([*lines, "", *(f"- {markdown_text(remark)}" for remark in remarks(comparison))])

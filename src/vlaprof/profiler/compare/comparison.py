@@ -67,7 +67,7 @@ def compare(old: Record, new: Record, tolerance: float, vary: Collection[str] = 
     )
     verdict, explanation = _judge(ratio, tolerance, sides)
     return Comparison(
-        verdict=verdict,
+        verdict="cannot_tell" if same else verdict,
         explanation="OLD and NEW are the same record, so this shows nothing about a change." if same else explanation,
         tolerance=tolerance,
         latency_p95_ratio=ratio.value,
@@ -95,8 +95,9 @@ def _judge(ratio: Ratio, tolerance: float, sides: list[Side]) -> tuple[Verdict, 
     if low is not None and low > limit:
         return "regression", f"NEW is at least {low - 1:.1%} slower, beyond the tolerance of {percent}."
     if high is not None and high <= limit:
-        bound = f"at most {high - 1:.1%} slower" if high >= 1 else f"at least {1 - high:.1%} faster"
-        return "no_regression", f"NEW is {bound}, within the tolerance of {percent}."
+        if high < 1:
+            return "no_regression", f"NEW is at least {1 - high:.1%} faster."
+        return "no_regression", f"NEW is at most {high - 1:.1%} slower, within the tolerance of {percent}."
     return "cannot_tell", f"The interval holds the tolerance of {percent}. {_what_would_settle(ratio, limit, sides)}"
 
 
@@ -105,13 +106,14 @@ def _what_would_settle(ratio: Ratio, limit: float, sides: list[Side]) -> str:
         return f"There are too few requests to bound it: measure both with --requests {LEAST_SCORED_REQUESTS} or more."
     launches = min(side.launches for side in sides)
     gap = max(abs(math.log(ratio.value / limit)), 1e-9)
-    needed = math.ceil(launches * (math.hypot(ratio.sampling_margin, ratio.launch_margin) / gap) ** 2)
-    if launches == 1:
-        # The allowance is a guess at what launches would show, and they often show less.
-        needed = min(needed, 5)
-    if needed > _MOST_LAUNCHES_ADVISED:
+    enough = (n for n in range(max(3, launches + 1), _MOST_LAUNCHES_ADVISED) if ratio.margin_with(n, launches) < gap)
+    needed = next(enough, None)
+    # One or two launches only guess at the spread, and more often show less.
+    if launches <= 2:
+        needed = min(needed or 5, 5) if launches == 1 else needed or 5
+    if needed is None:
         return "The change is too near it for this much noise: measure on a quieter machine, or widen --tolerance."
-    return f"Measure both with --launches {max(3, launches + 1, needed)} to narrow it."
+    return f"Measure both with --launches {needed} to narrow it."
 
 
 def _change(key: str, old: Record, new: Record, varied: set[str]) -> Change:

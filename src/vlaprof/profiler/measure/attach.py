@@ -2,7 +2,8 @@
 
 import shlex
 import subprocess
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 
 from vlaprof.loadgen.apis.base import Api
 from vlaprof.loadgen.apis.registry import open_api
+from vlaprof.loadgen.endpoint import redacted
 from vlaprof.profiler.measure import foreign_process
 from vlaprof.profiler.measure.devices.selection import Target, open_target, open_target_of
 from vlaprof.profiler.measure.foreign_server import ForeignServer
@@ -24,7 +26,6 @@ from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.settings import AttachSettings
 from vlaprof.profiler.measure.subject import Plan
 from vlaprof.profiler.measure.weights.locating import locate
-from vlaprof.profiler.record.privacy import REDACTED
 from vlaprof.profiler.record.schema import Device, Policy
 from vlaprof.protocols.errors import InputError, NotListeningError
 from vlaprof.protocols.inputs import FixedInputs
@@ -119,21 +120,24 @@ def _launched(
         raise InputError(f"Something already listens at {api.endpoint.origin}. Stop it, or measure it with --pid.")
     probe: MemoryProbe = GpuProbe(target.gpu) if target.is_gpu else ResidentProbe()
     variables = {**target.environment(), "PYTHONUNBUFFERED": "1"}
+    # With a token to keep out of the log, the output passes through us. Servers print their settings.
+    output = subprocess.PIPE if api.endpoint.token else log
     try:
-        child = GuardedProcess(command, variables, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT)
+        child = GuardedProcess(command, variables, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
     except OSError as error:
         raise InputError(f"--launch cannot run '{command[0]}': {error.strerror}.") from error
+    copier = threading.Thread(target=_copy_redacted, args=(child.process.stdout or (), log), daemon=True)
     try:
+        copier.start()
         with closing(probe), closing(api):
             probe.watch(child.process.pid)
             yield ForeignServer(api, settings.protocol.frames, target, probe, child.process.pid, child)
     finally:
         child.stop()
-        if token := api.endpoint.token:
-            _redact(Path(log.name), token)
+        copier.join(timeout=2)
 
 
-def _redact(log: Path, token: str) -> None:
-    """Servers print their settings as they start."""
-    with suppress(OSError):
-        log.write_bytes(log.read_bytes().replace(token.encode(), REDACTED.encode()))
+def _copy_redacted(lines: Iterable[bytes], log: IO[bytes]) -> None:
+    for line in lines:
+        log.write(redacted(line.decode(errors="replace")).encode())
+        log.flush()

@@ -5,9 +5,11 @@ from statistics import median
 
 from vlaprof.profiler.record.readings import MemorySpan, SensorReading, Surroundings
 from vlaprof.profiler.record.schema import Check
+from vlaprof.profiler.record.statistics import percentile
 
 _DRIFT_SHARE = 0.1
 _DRIFT_FLOOR_MS = 0.5
+_LAUNCH_SPREAD_SHARE = 0.15
 _LEAST_FOR_DRIFT = 40
 _GROWTH_FLOOR_BYTES = 8 * 2**20
 # NVML's clock event reasons. The power cap is left out, as it is ordinary under load.
@@ -70,6 +72,19 @@ def check_cpu_sharing(surroundings: Surroundings, usable_cores: int) -> Iterator
             f"Other processes took {others:.1f} of the {usable_cores} cores. Stop them, or keep cores for the run."
         )
     yield _outcome("cpu_sharing", warning, "Other processes left the CPU alone.")
+
+
+def check_launch_spread(launches_ms: Sequence[Sequence[float]]) -> Iterator[Check]:
+    if len(launches_ms) < 2:
+        return
+    p95s_ms = [percentile(launch, 95) for launch in launches_ms]
+    found = f"The launches' own p95s run from {min(p95s_ms):,.1f} to {max(p95s_ms):,.1f} ms"
+    differ = max(p95s_ms) - min(p95s_ms) > max(_LAUNCH_SPREAD_SHARE * min(p95s_ms), _DRIFT_FLOOR_MS)
+    yield _outcome(
+        "launch_spread",
+        f"{found}, which widens the interval. More launches narrow it." if differ else None,
+        f"{found}.",
+    )
 
 
 def check_arrivals(count: int) -> Iterator[Check]:

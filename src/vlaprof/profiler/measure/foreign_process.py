@@ -10,6 +10,7 @@ import psutil
 from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.protocols.control import RECORDED_VARIABLES, Runtime
 
+_RELAYS = ("docker-proxy", "rootlessport", "rootlesskit", "ssh", "sshd", "kubectl", "socat", "nginx", "haproxy")
 _LIBRARIES = {
     "torch": "libtorch",
     "jax": "/jaxlib/",
@@ -55,6 +56,25 @@ def may_serve(pid: int, port: int) -> bool:
         except psutil.Error:
             continue
     return False
+
+
+def outward_connections(pid: int) -> set[tuple[str, int]]:
+    """Our ends of the connections that the process and its descendants have opened to others."""
+    connections = []
+    for process in process_tree(pid):
+        with suppress(psutil.Error):
+            connections += process.net_connections("tcp")
+    ports = {each.laddr[1] for each in connections if each.laddr and each.status == psutil.CONN_LISTEN}
+    ends = [(each.laddr, each.raddr) for each in connections if each.status == psutil.CONN_ESTABLISHED]
+    return {(near[0], near[1]) for near, far in ends if near and far and not {near[1], far[1]} & ports}
+
+
+def is_a_relay(pid: int, connections_before: set[tuple[str, int]] | None) -> bool:
+    """A forwarder is known by its name, or by the connection that it opened when we opened ours."""
+    with suppress(psutil.Error):
+        if psutil.Process(pid).name() in _RELAYS:
+            return True
+    return connections_before is not None and bool(outward_connections(pid) - connections_before)
 
 
 def _in_a_container(pid: int) -> bool:

@@ -6,13 +6,20 @@ from pathlib import Path
 
 from vlaprof.loadgen.apis.base import Api
 from vlaprof.loadgen.client import Client, Greeting
+from vlaprof.loadgen.endpoint import redacted
 from vlaprof.profiler.measure import foreign_process
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.process_group import GuardedProcess
-from vlaprof.profiler.record.privacy import REDACTED
 from vlaprof.protocols.control import Runtime
-from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, NotListeningError, PolicyError, WrongApiError
+from vlaprof.protocols.errors import (
+    ConnectionLostError,
+    InputError,
+    NoReplyError,
+    NotListeningError,
+    PolicyError,
+    WrongApiError,
+)
 from vlaprof.protocols.frames import cameras_in
 from vlaprof.protocols.protocol import Protocol
 
@@ -39,6 +46,7 @@ class ForeignServer:
         self.pid, self.probe = pid, probe
         self.load_s: float | None = None
         self._api, self._frames, self._target, self._child = api, frames, target, child
+        self._connections_before = foreign_process.outward_connections(pid) if pid and not child else None
         self._started_s, self._greeted = time.monotonic(), False
 
     def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> Greeting:
@@ -85,6 +93,11 @@ class ForeignServer:
         return foreign_process.inspect_runtime(self.pid) if self.pid else Runtime()
 
     def require_device(self, runtime: Runtime) -> None:
+        if self.pid and foreign_process.is_a_relay(self.pid, self._connections_before):
+            raise InputError(
+                f"Process {self.pid} passes the requests on to another, so its memory and device are not the "
+                "server's. Name the server's own; for a container, see `docker top NAME`."
+            )
         if not self._child or not self.pid:
             return
         pinned = self._target.environment()["CUDA_VISIBLE_DEVICES"]
@@ -114,5 +127,4 @@ class ForeignServer:
             message += " Is --api the right one for this server?"
         elif timeout_flag == "--startup-timeout" and self._greeted:
             message += " That was the first request: check --api and --protocol."
-        token = self._api.endpoint.token
-        return PolicyError(message.replace(token, REDACTED) if token else message)
+        return PolicyError(redacted(message))

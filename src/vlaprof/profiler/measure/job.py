@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from vlaprof.profiler.measure import request_checks, runtime_checks
+from vlaprof.profiler.measure import condition_checks, request_checks, runtime_checks
 from vlaprof.profiler.measure.devices.lock import exclusive
 from vlaprof.profiler.measure.devices.tenants import check_tenants
 from vlaprof.profiler.measure.launch import LaunchMeasurement
@@ -85,6 +85,7 @@ class _Job:
         samples = book.samples()
         book.note([request_checks.check_sample_count(len(samples.request_ms))])
         book.note(request_checks.check_rate(samples, book.rate_hz))
+        book.note(condition_checks.check_launch_spread(samples.by_launch(samples.request_ms)))
         return None, 0
 
     def _launch(self, launches_left: int) -> None:

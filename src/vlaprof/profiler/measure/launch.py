@@ -91,7 +91,7 @@ class LaunchMeasurement:
             book.device = book.device.model_copy(update={"model": book.runtime.gpu_name})
         book.note(
             [
-                runtime_checks.check_device(self.target),
+                runtime_checks.check_device(self.target, seen=self.server.pid is not None),
                 runtime_checks.check_environment(self.target, book.runtime),
             ]
         )
@@ -171,8 +171,9 @@ class LaunchMeasurement:
         notes.memory_basis = runtime_checks.memory_basis(self.target, book.runtime) if self.server.is_ours else "held"
         book.note([request_checks.check_action_queue(queue, notes.timed, self._reply_size())])
         book.note([request_checks.check_fresh_replies(notes.timed)])
-        book.note(condition_checks.check_drift([sample.request_ms for sample in notes.timed]))
-        book.note(condition_checks.check_memory_growth(notes.memory))
+        of_launch = f"(Launch {len(book.launches)}) " if self.settings.launches > 1 else ""
+        book.note(condition_checks.check_drift([sample.request_ms for sample in notes.timed]), of_launch)
+        book.note(condition_checks.check_memory_growth(notes.memory), of_launch)
         book.note(condition_checks.check_throttling(notes.surroundings.sensors))
         book.note(condition_checks.check_cpu_sharing(notes.surroundings, usable_cores()))
         book.note(condition_checks.check_arrivals(self.server.probe.count_arrivals()))

@@ -62,9 +62,10 @@ class Notebook:
     launches: list[LaunchNotes] = field(default_factory=list)
     checks: dict[str, Check] = field(default_factory=dict)
 
-    def note(self, checks: Iterable[Check]) -> None:
+    def note(self, checks: Iterable[Check], prefix: str = "") -> None:
         """Over several launches, a check keeps its worst outcome."""
-        for check in checks:
+        for given in checks:
+            check = given if given.status == "pass" else given.model_copy(update={"detail": prefix + given.detail})
             earlier = self.checks.get(check.name, check)
             self.checks[check.name] = max(check, earlier, key=lambda each: _SEVERITY.index(each.status))
 

@@ -52,7 +52,7 @@ def check_action_queue(queue: ActionQueue | None, samples: Sequence[Sample], siz
         share = f" (only 1 in {period} did)" if period else ""
         detail = (
             f"Most requests ran no model{share}: the policy answers from an action queue that cannot be reset. "
-            "Return the whole chunk from infer(), or add a reset() that empties the queue."
+            "Have it return whole chunks or, in a policy file, add a reset() that empties the queue."
         )
         return Check(name="action_queue", status="fail", detail=detail, withholds=("latency_p95_ms",))
     if queue:

@@ -63,9 +63,9 @@ def memory_basis(target: Target, runtime: Runtime) -> MemoryBasis:
     return "released" if runtime.allocator and only_torch else "held"
 
 
-def check_device(target: Target) -> Check:
-    if target.device.kind == "unknown":
-        detail = "The server does not say what it runs on. On its machine, pass --pid or --launch."
+def check_device(target: Target, seen: bool) -> Check:
+    if not seen:
+        detail = "Nothing shows what the server runs on, but for any --device given. On its machine, pass --pid."
         return Check(name="device", status="warn", detail=detail)
     if target.unused_gpu:
         detail = f"Measured on the CPU. This machine also has {target.unused_gpu}."

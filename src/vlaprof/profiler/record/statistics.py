@@ -24,20 +24,20 @@ def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
     if len(launches) == 1:
         return _rank_interval(pooled, correlation_time(pooled))
     # Launches are independent, so their spread shows the correlation inside them as well as their differences.
-    (low, high), p95, factor = _rank_interval(pooled, 1), percentile(pooled, 95), _launch_factor(launches)
-    return low and min(low, p95 / factor), high and max(high, p95 * factor)
+    (low, high), p95, (down, up) = _rank_interval(pooled, 1), percentile(pooled, 95), _launch_margins(launches)
+    return low and max(min(low, p95 / math.exp(down)), min(pooled)), high and max(high, p95 * math.exp(up))
 
 
-def _launch_factor(launches: Sequence[Sequence[float]]) -> float:
-    """Student's interval over the launches' own p95s, as a factor.
+def _launch_margins(launches: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """Student's interval over the logarithms of the launches' own p95s, below and above.
 
-    Where launches differ by more than requests do, the pooled p95 lies about 2 deviations out among the
-    launches, so the uncertainty of that deviation counts too.
+    Where launches differ by more than requests do, the true p95 lies about 2 deviations out among them, beyond
+    what a few have shown. So above, the uncertainty of that deviation counts too.
     """
     count = len(launches)
     spread = float(np.std([math.log(percentile(launch, 95)) for launch in launches], ddof=1))
-    error = spread * math.sqrt(1 / count + 2 / (count - 1))
-    return math.exp(float(stdtrit(count - 1, 1 - _TAIL)) * error)
+    reach = float(stdtrit(count - 1, 1 - _TAIL)) * spread
+    return reach * math.sqrt(1 / count), reach * math.sqrt(1 / count + 2 / (count - 1))
 
 
 def _rank_interval(values: Sequence[float], stride: float) -> Interval:

@@ -11,31 +11,50 @@ def describe_pacing(record: Record) -> Iterator[str]:
     if pacing := record.summary.pacing:
         yield (
             f"The rate of {record.workload.rate_hz:g} Hz was {'kept' if pacing.kept else 'MISSED'}: "
-            f"{number(pacing.achieved_hz)} Hz achieved. At p95, a request was sent {number(pacing.late_p95_ms)} ms "
-            f"late and answered {number(pacing.from_schedule_p95_ms)} ms after it was due."
+            f"{number(pacing.achieved_hz)} Hz achieved. Requests were sent {number(pacing.late_p95_ms)} ms late at "
+            f"p95 and {number(max(record.samples.late_ms or [0]))} ms at worst, and answered "
+            f"{number(pacing.from_schedule_p95_ms)} ms after they were due at p95."
         )
 
 
 def describe_cadence(record: Record) -> Iterator[str]:
-    control_hz, cadence = record.protocol.control_hz, record.summary.cadence
-    if not control_hz or record.summary.latency_p95_ms is None:
+    protocol, summary = record.protocol, record.summary
+    if not protocol.control_hz or summary.latency_p95_ms is None:
         return
+    at_rate, cadence = f"At {protocol.control_hz:g} Hz", summary.cadence
+    at_low_end = cadence_at(protocol, protocol.control_hz, summary.latency_p95_interval_ms[0] or summary.latency_p95_ms)
     if cadence is None:
-        at_l95 = cadence_at(record.protocol, control_hz, record.summary.latency_p95_ms)
-        outlook = {True: " and would keep up", False: " and would not keep up", None: ""}[at_l95.asynchronous]
-        yield (
-            f"Whether it keeps up at {control_hz:g} Hz is not settled, as L95's interval has no upper end. "
-            f"At L95 itself, with no margin, it has a delay of {_ticks(at_l95)}{outlook}."
-        )
+        at_l95 = cadence_at(protocol, protocol.control_hz, summary.latency_p95_ms)
+        verdict = _verdict(None, at_low_end, protocol.execution_horizon)
+        yield f"{at_rate} {verdict}. L95's interval has no upper end; L95 itself is a delay of {_ticks(at_l95)}."
         return
-    delay = f"Actions come up to {_ticks(cadence)} late ({number(cadence.latency_ms)} ms, the interval's upper end)."
-    if cadence.still_share is None:
-        yield f"At {control_hz:g} Hz: {delay} State prediction_horizon to learn whether that keeps up."
-        return
-    yield (
-        f"At {control_hz:g} Hz it {'keeps up' if cadence.asynchronous else 'does not keep up'}. {delay} A robot that "
-        f"waits for each chunk stands still {cadence.still_share:.1%} of the time. {_asynchronous(cadence)}"
+    text = (
+        f"{at_rate} {_verdict(cadence, at_low_end, protocol.execution_horizon)}. Actions come up to "
+        f"{_ticks(cadence)} late ({number(cadence.latency_ms)} ms, the interval's upper end)."
     )
+    if cadence.still_share is not None:
+        text += f" A robot that waits for each chunk stands still {cadence.still_share:.1%} of the time."
+    yield f"{text} {_asynchronous(cadence)}" if (cadence.predicted or 0) > 1 else text
+
+
+def _verdict(at_high_end: Cadence | None, at_low_end: Cadence, stated_execution: int | None) -> str:
+    """It keeps up if it does at the interval's upper end, and does not if it fails at the lower end too."""
+    if at_low_end.predicted is None:
+        return "whether it keeps up depends on prediction_horizon, which nobody stated"
+    if at_low_end.predicted > 1 and not stated_execution and 2 * at_low_end.delay_ticks <= at_low_end.predicted:
+        return "whether it keeps up depends on execution_horizon, which nobody stated"
+    if at_high_end and _keeps_up(at_high_end):
+        return "it keeps up"
+    return (
+        "whether it keeps up is not settled; more --launches would tell"
+        if _keeps_up(at_low_end)
+        else "it does not keep up"
+    )
+
+
+def _keeps_up(cadence: Cadence) -> bool:
+    """A policy of single actions has no chunk to overlap, and only has to answer within a tick."""
+    return cadence.delay_ticks <= 1 if cadence.predicted == 1 else bool(cadence.asynchronous)
 
 
 def _ticks(cadence: Cadence) -> str:

@@ -31,7 +31,8 @@ def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
 
 def remarks(comparison: Comparison) -> Iterator[str]:
     yield f"OLD is {_describe(comparison.old)}. NEW is {_describe(comparison.new)}."
-    if stage := comparison.stage:
+    low, high = comparison.latency_p95_ratio_interval
+    if (stage := comparison.stage) and not (low or 0) <= 1 <= (high or 1):
         yield f"Moved most: {stage.name}, p95 {number(stage.old_p95_ms)} → {number(stage.new_p95_ms)} ms."
     elif comparison.verdict == "regression":
         yield "No stage of the server accounts for the change, so look to encoding, transport and the host."

@@ -5,7 +5,13 @@ from vlaprof.profiler.record.schema import Interval
 
 def number(value: float) -> str:
     """Three significant digits, or every digit before the point."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}" if abs(value) >= 1e-4 else f"{value:.2g}"
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 99.95
+        else f"{value:#.3g}"
+        if abs(value) >= 1e-4
+        else f"{value:.9f}".rstrip("0").rstrip(".")
+    )
 
 
 def number_or_dash(value: float | None) -> str:

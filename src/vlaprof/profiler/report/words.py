@@ -134,7 +134,8 @@ def _memory_note(record: Record) -> str:
 
 def _latency_note(record: Record) -> str:
     summary = record.summary
-    note = f"95% interval {span(summary.latency_p95_interval_ms)}; {summary.timed_requests} requests"
+    count = summary.timed_requests
+    note = f"95% interval {span(summary.latency_p95_interval_ms)}; {count} request{'s' * (count > 1)}"
     if (launches := len(record.samples.launches)) > 1:
         note += f" in {launches} launches"
     return f"{note}. {advice}" if (advice := summary.missing.get("latency_p95_interval_ms")) else note

@@ -1,5 +1,6 @@
 """What a run needs of a source of memory readings."""
 
+import os
 from contextlib import suppress
 
 import psutil
@@ -59,5 +60,6 @@ def process_and_thread_ids(pid: int) -> frozenset[int]:
 def process_tree(pid: int) -> list[psutil.Process]:
     with suppress(psutil.Error):
         process = psutil.Process(pid)
-        return [process, *process.children(recursive=True)]
+        # A script can serve a policy and start us as well.
+        return [process, *(child for child in process.children(recursive=True) if child.pid != os.getpid())]
     return []

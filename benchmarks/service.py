@@ -1,0 +1,103 @@
+"""The service with 5,000 records, and its jobs' L95 against the command line's while it is being watched."""
+
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import httpx
+from support import POLICY, run
+
+from vlaprof.profiler.record.schema import Evidence
+from vlaprof.profiler.record.sealing import seal, to_json, verify
+
+RECORDS = 5000
+ROUNDS = 5
+REQUESTS = 300
+WAITS = {"sleep_ms": 20, "jitter": 0.05}
+
+
+def fill(folder):
+    record = verify(run(folder, POLICY))
+    fields = {key: getattr(record, key) for key in Evidence.model_fields}
+    for number in range(RECORDS - 1):
+        changes = {"name": f"checkpoint-{number}", "created": record.created - timedelta(hours=number)}
+        Path(folder, f"{number}.json").write_text(to_json(seal(Evidence(**fields | changes), {})))
+
+
+@contextmanager
+def service(folder):
+    flags = ["--port", "0", "--device", "cpu", "--records", folder, "--policies", POLICY.parent]
+    started_s = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-m", "vlaprof", "service", *flags], stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url = next(match[0] for line in process.stderr if (match := re.search(r"http://\S+", line)))
+            print(f"started in {time.perf_counter() - started_s:.1f} s")
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            process.terminate()
+
+
+def slowest_s(client, path):
+    return max(client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(10))
+
+
+@contextmanager
+def watched(client):
+    """The open page asks for the jobs every 2 s, and Prometheus scrapes every 5 s, six times the shipped rate."""
+    stopped = threading.Event()
+
+    def poll(path, interval_s):
+        while not stopped.wait(interval_s):
+            client.get(path)
+
+    threads = [threading.Thread(target=poll, args=each) for each in (("/api/jobs", 2), ("/metrics", 5))]
+    for thread in threads:
+        thread.start()
+    yield
+    stopped.set()
+    for thread in threads:
+        thread.join()
+
+
+def job_p95_ms(client):
+    path = (
+        "/api/jobs/"
+        + client.post("/api/jobs", json={"policy": POLICY.name, "requests": REQUESTS, "options": WAITS}).json()["id"]
+    )
+    while not (record_id := client.get(path).json()["record_id"]):
+        time.sleep(2)
+    return client.get(f"/api/records/{record_id}").json()["summary"]["latency_p95_ms"]
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as elsewhere:
+        fill(folder)
+        with service(folder):
+            pass
+        with service(folder) as client:
+            times_s = {path: slowest_s(client, path) for path in ("/metrics", "/api/records", "/")}
+            print(
+                ", ".join(f"{path} {time_s:.2f} s" for path, time_s in times_s.items()), "(slowest of 10; target 0.5)"
+            )
+            by_hand_ms, jobs_ms = [], []
+            for _ in range(ROUNDS):
+                with watched(client):
+                    jobs_ms.append(job_p95_ms(client))
+                by_hand_ms.append(run(elsewhere, POLICY, "--requests", REQUESTS, **WAITS)["summary"]["latency_p95_ms"])
+    job_ms, command_ms = statistics.median(jobs_ms), statistics.median(by_hand_ms)
+    print(f"median L95: jobs {job_ms:.2f} ms, command line {command_ms:.2f} ms (target: within 5%)")
+    return 0 if max(times_s.values()) < 0.5 and abs(job_ms / command_ms - 1) <= 0.05 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
