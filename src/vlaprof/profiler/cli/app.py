@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from vlaprof import __version__
-from vlaprof.profiler.cli import measuring, options, terminal
+from vlaprof.profiler.cli import choosing, measuring, options, terminal
 from vlaprof.profiler.cli.markdown import markdown_text
 from vlaprof.profiler.measure.signals import Terminated, interrupt_on_termination
 from vlaprof.protocols.errors import InputError, VlaprofError
@@ -36,8 +36,8 @@ def _options(
     pass
 
 
-for measuring_command in (measuring.run, measuring.attach, measuring.host):
-    app.command()(measuring_command)
+for command in (measuring.run, measuring.attach, measuring.host, choosing.scorecard):
+    app.command()(command)
 
 
 @app.command()

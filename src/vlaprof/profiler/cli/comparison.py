@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vlaprof.profiler.cli.markdown import markdown_text
+from vlaprof.profiler.cli.markdown import markdown_table, markdown_text
 from vlaprof.profiler.cli.terminal import plain
 from vlaprof.profiler.compare.comparison import Comparison
 from vlaprof.profiler.report.comparison_words import TITLES, remarks, rows
@@ -24,6 +24,5 @@ def render(comparison: Comparison) -> RenderableType:
 
 def to_markdown(comparison: Comparison) -> str:
     lines = [f"**{TITLES[comparison.verdict]}.** {markdown_text(comparison.explanation)}", ""]
-    lines += ["| | OLD | NEW | Change |", "|---|--:|--:|---|"]
-    lines += [f"| {' | '.join(map(markdown_text, row))} |" for row in rows(comparison)]
+    lines.append(markdown_table([("", "OLD", "NEW", "Change"), *rows(comparison)]))
     return "\n".join([*lines, "", *(f"- {markdown_text(remark)}" for remark in remarks(comparison))])

@@ -23,7 +23,7 @@ def _rate(value: float | None) -> float | None:
     return value
 
 
-def _score(value: float | None) -> float | None:
+def score(value: float | None) -> float | None:
     if value is not None and not 0 <= value <= 100:
         raise typer.BadParameter("it must be from 0 to 100.")
     return value
@@ -78,7 +78,7 @@ SharedGpu = Annotated[bool, typer.Option("--shared-gpu", help="Measure although 
 
 MaxP95 = Annotated[float | None, typer.Option(callback=positive, help="The most L95.", rich_help_panel=_BUDGETS)]
 MaxMemory = Annotated[float | None, typer.Option(callback=positive, help="The most M.", rich_help_panel=_BUDGETS)]
-MinD = Annotated[float | None, typer.Option(callback=_score, help="The least D.", rich_help_panel=_BUDGETS)]
+MinD = Annotated[float | None, typer.Option(callback=score, help="The least D.", rich_help_panel=_BUDGETS)]
 
 Name = Annotated[str | None, typer.Option(help="The record's name.", rich_help_panel=_OUTPUT)]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="For the record and the log.", rich_help_panel=_OUTPUT)]

@@ -3,7 +3,9 @@
 import os
 import re
 import time
+from collections.abc import Sequence
 
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.text import Text
 
@@ -33,6 +35,21 @@ def show(renderable: RenderableType) -> None:
     with output.capture() as captured:
         output.print(renderable)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def heading(text: str) -> None:
+    say("")
+    say(text, "bold")
+
+
+def show_rows(rows: Sequence[Sequence[str]]) -> None:
+    """A table whose first row is its heading. It is never narrowed, since that would cut a name or a figure."""
+    cells = [[plain(text).plain for text in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
+        line = "  ".join([row[0] + gaps[0], *(gap + text for gap, text in zip(gaps[1:], row[1:], strict=True))])
+        say(line.rstrip(), "dim" if row is cells[0] else "")
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,65 @@
+"""The commands that help to choose among models and settings. Each imports what it needs when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vlaprof.profiler.cli import options, terminal
+from vlaprof.protocols.errors import CheckError, InputError
+
+_PICK, _SCREEN, _OUTPUT = "Which records", "Screening (exit 1 if no unit is left)", "Output"
+
+
+def scorecard(
+    units: Annotated[Path, typer.Argument(metavar="UNITS", help="A CSV table, or RoboSeed's assessment.json.")],
+    records: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A record named as a unit gives its D.", rich_help_panel=_PICK)
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="Part of the device's model.", rich_help_panel=_PICK)] = None,
+    precision: Annotated[str | None, typer.Option(help="Or `unstated`.", rich_help_panel=_PICK)] = None,
+    memory_basis: Annotated[str | None, typer.Option(help="released or held.", rich_help_panel=_PICK)] = None,
+    profile: Annotated[list[str] | None, typer.Option(help="A profile's name, or NAME=P,T,D,V,R of your own.")] = None,
+    interface: Annotated[str | None, typer.Option(help="Such as language.", rich_help_panel=_SCREEN)] = None,
+    max_h200_hours: Annotated[float | None, typer.Option(callback=options.positive, rich_help_panel=_SCREEN)] = None,
+    min_p: Annotated[float | None, typer.Option(callback=options.score, rich_help_panel=_SCREEN)] = None,
+    max_p95_ms: Annotated[float | None, typer.Option(callback=options.positive, rich_help_panel=_SCREEN)] = None,
+    max_memory_gib: Annotated[float | None, typer.Option(callback=options.positive, rich_help_panel=_SCREEN)] = None,
+    min_d: Annotated[float | None, typer.Option(callback=options.score, rich_help_panel=_SCREEN)] = None,
+    scoring: options.Scoring = None,
+    as_json: options.Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.", rich_help_panel=_OUTPUT)] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.", rich_help_panel=_OUTPUT)] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.", rich_help_panel=_OUTPUT)
+    ] = None,
+) -> None:
+    """Score models on RoboSeed's five dimensions, and list what is still unmeasured."""
+    from dataclasses import replace
+
+    from vlaprof.profiler.cli.scorecard import print_scorecard, to_markdown
+    from vlaprof.profiler.record.scoring import load_scoring
+    from vlaprof.profiler.report.html import write_page
+    from vlaprof.profiler.scorecard import exports
+    from vlaprof.profiler.scorecard.card import make_scorecard, with_profiles
+    from vlaprof.profiler.scorecard.deployment import Pick
+    from vlaprof.profiler.scorecard.reading import read_table
+    from vlaprof.profiler.scorecard.screening import Screen
+
+    if as_json + markdown + as_csv > 1:
+        raise InputError("Choose one of --json, --markdown and --csv.")
+    table = with_profiles(read_table(units), profile or [])
+    table = replace(table, scoring=load_scoring(scoring)) if scoring else table
+    screen = Screen(interface, max_h200_hours, min_p, max_p95_ms, max_memory_gib, min_d)
+    card = make_scorecard(table, records, Pick(device, precision, memory_basis), screen)
+    if html:
+        write_page(html, lambda: exports.to_html(card))
+    if as_csv:
+        print(exports.to_csv(card), end="")
+    elif as_json or markdown:
+        print(card.model_dump_json(indent=1) if as_json else to_markdown(card))
+    else:
+        print_scorecard(card)
+    if html:
+        terminal.say(f"Page: {html}", stderr=True)
+    raise typer.Exit(0 if card.units else CheckError.exit_code)

@@ -1,0 +1,1 @@
+"""RoboSeed's five dimensions, side by side."""
