@@ -14,6 +14,7 @@ test: .venv/installed
 
 # It also needs prometheus, promtool, chromium and docker-compose on the path.
 test-peers: .venv/installed $(PEERS)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[ray]'
 	$(BIN)/pytest -m peers
 
 lint: .venv/installed

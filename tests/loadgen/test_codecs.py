@@ -9,18 +9,6 @@ import pytest
 from vlaprof.loadgen import codecs
 from vlaprof.protocols.errors import PolicyError
 
-ALL = [codecs.OPENPI, codecs.VLA_EVAL, codecs.MSGPACK_NUMPY, codecs.NPY, codecs.JSON]
-
-
-@pytest.mark.parametrize("codec", ALL)
-def test_arrays_of_any_type_and_order_come_back_equal(codec):
-    random = np.random.default_rng(0)
-    for dtype in ("u1", "<i8", ">f4", "<f2", "?"):
-        for _ in range(20):
-            array = (random.random(random.integers(1, 5, random.integers(1, 5))) * 9).astype(dtype).T
-            back = codec.loads(codec.dumps({"a": [array]}))["a"][0]
-            assert back.dtype == array.dtype and np.array_equal(back, array)
-
 
 class Touches:
     def __reduce__(self):

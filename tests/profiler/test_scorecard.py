@@ -47,7 +47,9 @@ def table(content, encoding="utf-8"):
 def test_the_reference_values(unit_id, expected, coverage):
     found = unit(card(), unit_id)
     scores = found.scores
-    assert (scores["P"], scores["T"], found.subscores["D_weight"], scores["V"], scores["R"]) == pytest.approx(expected, abs=1e-4)
+    assert (scores["P"], scores["T"], found.subscores["D_weight"], scores["V"], scores["R"]) == pytest.approx(
+        expected, abs=1e-4
+    )
     assert tuple(found.coverage.values()) == pytest.approx(coverage)
     assert set(found.total.values()) == {scores["D"]} == {None}
 
@@ -59,7 +61,11 @@ def test_wilson_intervals():
 
 @pytest.mark.parametrize(
     ("hours", "least_p", "kept"),
-    [(200, 80, ["abot_Qwen3_5_0_8B"]), (250, 84, ["abot_Qwen3_5_2B"]), (300, 85, ["abot_Qwen3_VL_4B", "openwam_local"])],
+    [
+        (200, 80, ["abot_Qwen3_5_0_8B"]),
+        (250, 84, ["abot_Qwen3_5_2B"]),
+        (300, 85, ["abot_Qwen3_VL_4B", "openwam_local"]),
+    ],
 )
 def test_the_papers_budget_lines(hours, least_p, kept):
     units = card(interface="language", max_h200_hours=hours, min_p=least_p).units
@@ -77,12 +83,19 @@ def test_not_measured_is_told_apart_from_too_large():
 def test_a_real_record_fills_in_d_and_the_totals():
     size_gb = write_weights("w.safetensors", 10**6) / 1e9
     path = table(UNITS.read_text().replace("7.76608331", f"{size_gb:.4f}"))
-    assert f"--api starvla --protocol abot-m0 --launch 'SERVER COMMAND' --checkpoint CHECKPOINT --name {UNIT}" in vlaprof("scorecard", path).out
-    record = vlaprof("run", write_policy(), *QUICK, "--requests", 200, "--checkpoint", "w.safetensors", "--name", UNIT, "--json").json
+    assert (
+        f"--api starvla --protocol abot-m0 --launch 'SERVER COMMAND' --checkpoint CHECKPOINT --name {UNIT}"
+        in vlaprof("scorecard", path).out
+    )
+    record = vlaprof(
+        "run", write_policy(), *QUICK, "--requests", 200, "--checkpoint", "w.safetensors", "--name", UNIT, "--json"
+    ).json
     found = vlaprof("scorecard", path, "--records", "records", "--json").json["units"][1]
     d_score = record["summary"]["d_score"]
     assert (found["scores"]["D"], set(found["coverage"].values()), found["missing"]) == (d_score, {1}, {})
-    assert found["total"]["balanced"] == pytest.approx(0.3 * 83.78 + 0.2 * 56.4551 + 0.2 * d_score + 0.15 * 155, abs=1e-4)
+    assert found["total"]["balanced"] == pytest.approx(
+        0.3 * 83.78 + 0.2 * 56.4551 + 0.2 * d_score + 0.15 * 155, abs=1e-4
+    )
     assert f"Every D is from {record['device']['model']}" in vlaprof("scorecard", path, "--records", "records").out
 
 
@@ -178,7 +191,9 @@ def test_roboseeds_own_format_brings_its_profiles_and_anchors():
 
 
 def test_different_criteria_are_not_comparable():
-    path = table("id,evaluator,criterion,clean_successes,clean_episodes\na,x,goal,10,10\nb,x,released,8,10\nc,x,goal,0,10")
+    path = table(
+        "id,evaluator,criterion,clean_successes,clean_episodes\na,x,goal,10,10\nb,x,released,8,10\nc,x,goal,0,10"
+    )
     assert [each.p_group for each in card(path).units] == ["a", "b", "a"]
     assert "not comparable on P" in vlaprof("scorecard", path).text
 

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.fakes.driver import Card
 from tests.records import make_record, on_day, save_record
 from tests.support import QUICK, is_gone, service, vlaprof, wait_for, write_policy
+from vlaprof.profiler.measure.devices.lanes import Lane, find_lanes, lanes_for
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.metrics.results import MOST_SERIES, ResultCollector
@@ -19,7 +20,6 @@ from vlaprof.profiler.record.sealing import to_json
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.job_request import JobRequest, PolicyFolder
 from vlaprof.profiler.service.jobs import MOST_QUEUED, JobStore
-from vlaprof.profiler.service.lanes import Lane, find_lanes, lanes_for
 from vlaprof.profiler.service.scheduler import Scheduler
 
 TOKEN = "0123456789abcdef0123"

@@ -36,7 +36,7 @@ def _options(
     pass
 
 
-for command in (measuring.run, measuring.attach, measuring.host, choosing.scorecard):
+for command in (measuring.run, measuring.attach, measuring.host, choosing.sweep, choosing.scorecard):
     app.command()(command)
 
 

@@ -11,6 +11,43 @@ from vlaprof.protocols.errors import CheckError, InputError
 _PICK, _SCREEN, _OUTPUT = "Which records", "Screening (exit 1 if no unit is left)", "Output"
 
 
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Settings, and under `matrix` lists of them.")],
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Ray cluster.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the records and the report: records/ beside the file.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure every combination of some settings. Run again, it measures only what is missing or changed."""
+    from contextlib import closing
+
+    from vlaprof.profiler.report.html import write_page
+    from vlaprof.profiler.sweep.findings import Findings
+    from vlaprof.profiler.sweep.page import render_page
+    from vlaprof.profiler.sweep.running import run_sweep
+    from vlaprof.profiler.sweep.sweep_file import read_sweep
+
+    plan = read_sweep(file, out)
+    try:
+        with closing(terminal.TerminalProgress()) as progress:
+            run_sweep(plan, ray, progress)
+    except KeyboardInterrupt:
+        terminal.say("Interrupted. Run it again to measure what is missing.", stderr=True)
+        raise
+    findings, page = Findings.of(plan.cells), plan.out / f"{plan.name}.html"
+    if as_json:
+        print(findings.model_dump_json(indent=1))
+    else:
+        terminal.show_rows(findings.rows())
+        terminal.say("")
+        for remark in findings.remarks():
+            terminal.show(terminal.plain(remark))
+    write_page(page, lambda: render_page(plan, findings))
+    terminal.say(f"Report: {page}", stderr=as_json)
+    raise typer.Exit(findings.exit_code())
+
+
 def scorecard(
     units: Annotated[Path, typer.Argument(metavar="UNITS", help="A CSV table, or RoboSeed's assessment.json.")],
     records: Annotated[

@@ -1,5 +1,6 @@
 """The commands that start or reach a server. Each imports what it needs when it runs."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -128,6 +129,7 @@ def host(
 
 def _shared(given: dict[str, Any]) -> dict[str, Any]:
     """The settings that `run` and `attach` have in common, from either one's arguments."""
+    from vlaprof.profiler.measure.settings import CELL_VARIABLE
     from vlaprof.profiler.record.budgets import limits_given
     from vlaprof.protocols.protocol_file import load_protocol
 
@@ -142,6 +144,7 @@ def _shared(given: dict[str, Any]) -> dict[str, Any]:
         "rate_hz": given["rate"],
         "out": given["out"].expanduser(),
         "limits": limits_given(given["max_p95_ms"], given["max_memory_gib"], given["min_d"]),
+        "cell": os.environ.get(CELL_VARIABLE),
         "command": ["vlaprof", *sys.argv[1:]],
     }
 

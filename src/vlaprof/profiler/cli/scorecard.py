@@ -34,7 +34,10 @@ def print_scorecard(card: Scorecard) -> None:
 def to_markdown(card: Scorecard) -> str:
     blocks = ["### Before any score", "\n".join(f"1. {markdown_text(gate)}" for gate in card.gates)]
     if card.left_out:
-        blocks += ["### Left out", "\n".join(f"- Unit {markdown_text(': '.join(pair))}" for pair in layout.left_out(card))]
+        blocks += [
+            "### Left out",
+            "\n".join(f"- Unit {markdown_text(': '.join(pair))}" for pair in layout.left_out(card)),
+        ]
     blocks += ["### Scores", markdown_text(layout.basis(card)) if card.units else _NONE_LEFT]
     blocks += [markdown_table(rows) for rows in (layout.scores(card), layout.success_rates(card)) if len(rows) > 1]
     blocks += map(markdown_text, layout.remarks(card))

@@ -74,13 +74,14 @@ class TerminalProgress(Progress):
         self._draw(self._phase)
 
     def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
-        interval_s = _REDRAW_INTERVAL_S if self._console.is_terminal else _LOG_INTERVAL_S
-        if time.monotonic() - self._drawn_s < interval_s:
-            return
         if left_s is None:
-            self._draw(f"{self._phase}: {duration(time.monotonic() - self._started_s)}")
+            self.say(f"{self._phase}: {duration(time.monotonic() - self._started_s)}")
         else:
-            self._draw(f"{self._phase}: {done} of {total}, about {duration(left_s)} left")
+            self.say(f"{self._phase}: {done} of {total}, about {duration(left_s)} left")
+
+    def say(self, text: str) -> None:
+        if time.monotonic() - self._drawn_s >= (_REDRAW_INTERVAL_S if self._console.is_terminal else _LOG_INTERVAL_S):
+            self._draw(text)
 
     def note(self, text: str) -> None:
         self.close()

@@ -36,9 +36,7 @@ _SHELL_SYNTAX = {"&&", "||", ";", "|", "&", ">", ">>", "2>&1"}
 
 
 def attach(settings: AttachSettings, progress: Progress) -> Outcome:
-    api = open_api(settings.api, settings.url, settings.options)
-    _check_usage(settings, api)
-    command = _split(settings.launch) if settings.launch is not None else None
+    api, command = check_attach(settings)
     checkpoints = [locate(name) for name in settings.checkpoints]
     with ExitStack() as stack:
         server_ids: frozenset[int] | None = frozenset()
@@ -65,7 +63,9 @@ def attach(settings: AttachSettings, progress: Progress) -> Outcome:
         return carry_out(settings, plan, progress)
 
 
-def _check_usage(settings: AttachSettings, api: Api) -> None:
+def check_attach(settings: AttachSettings) -> tuple[Api, list[str] | None]:
+    """The API and the command to launch, once whatever can be found wrong beforehand has been looked for."""
+    api = open_api(settings.api, settings.url, settings.options)
     endpoint, pid, protocol = api.endpoint, settings.pid, settings.protocol
     if settings.launch is not None and pid:
         raise InputError("Choose one of --launch and --pid.")
@@ -85,6 +85,7 @@ def _check_usage(settings: AttachSettings, api: Api) -> None:
         FixedInputs(protocol)
         if protocol.layout:
             Layout(protocol)
+    return api, None if settings.launch is None else _split(settings.launch)
 
 
 def _split(command: str) -> list[str]:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 from vlaprof.protocols.control import PolicyKind
@@ -35,19 +36,19 @@ print(json.dumps([sys.version_info[:2], missing]))
 """
 
 
+@lru_cache(maxsize=32)
+def _probe(python: str, modules: tuple[str, ...]) -> bytes:
+    """Cached, since a sweep asks once for every cell."""
+    command = [python, "-c", _PROBE, *modules]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True).stdout
+
+
 def find_interpreter(named: str | None, kind: PolicyKind) -> str:
     """Its path, once it is known to have what the server imports."""
     python = _locate(named) if named else sys.executable
     needs = {**_SERVER_NEEDS, **_POLICY_NEEDS[kind]}
     try:
-        probe = subprocess.run(
-            [python, "-c", _PROBE, *needs],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=60,
-            check=True,
-        )
-        version, missing = json.loads(probe.stdout.splitlines()[-1])
+        version, missing = json.loads(_probe(python, tuple(needs)).splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         raise InputError(f"{python} does not run as Python 3.10 or later. Check --python.") from error
     if version < [3, 10]:

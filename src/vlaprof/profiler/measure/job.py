@@ -41,6 +41,7 @@ def carry_out(settings: Settings, plan: Plan, progress: Progress) -> Outcome:
             name=name,
             created=created,
             command=list(settings.command),
+            cell=settings.cell,
             scoring=scoring,
             policy=plan.policy,
             api=plan.api,

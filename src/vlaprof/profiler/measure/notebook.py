@@ -46,6 +46,7 @@ class Notebook:
     name: str
     created: datetime
     command: list[str]
+    cell: str | None
     scoring: Scoring
     policy: Policy
     api: str
@@ -115,6 +116,7 @@ class Notebook:
             environment=self.runtime.environment,
             scoring=self.scoring,
             command=self.command,
+            cell=self.cell,
             samples=self.samples(),
         )
 

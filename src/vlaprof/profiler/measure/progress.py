@@ -3,7 +3,7 @@
 from pathlib import Path
 
 PROGRESS_INTERVAL_VARIABLE = "VLAPROF_PROGRESS_INTERVAL_S"
-"""Set by the service, which follows a run through its standard error."""
+"""Set by whoever follows a run through its standard error."""
 
 
 class Progress:
@@ -17,6 +17,9 @@ class Progress:
 
     def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
         pass
+
+    def say(self, text: str) -> None:
+        """A passing state, which may be skipped."""
 
     def note(self, text: str) -> None:
         pass

@@ -7,6 +7,9 @@ from pathlib import Path
 from vlaprof.profiler.record.schema import BudgetName
 from vlaprof.protocols.protocol import Protocol
 
+CELL_VARIABLE = "VLAPROF_CELL"
+"""Set by a sweep, so that it can know its records again."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -25,6 +28,7 @@ class Settings:
     scoring: Path | None = None
     limits: Mapping[BudgetName, float] = field(default_factory=dict)
     command: Sequence[str] = ()
+    cell: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -146,6 +146,8 @@ class Evidence(Model):
     """The server's variables, from a fixed list."""
     scoring: Scoring
     command: list[str]
+    cell: str | None = None
+    """For a sweep's record: a hash of its cell's settings, code and device."""
     samples: Samples
 
 

@@ -22,7 +22,7 @@ _MOST_NUMBERED_POINTS = 40
 def to_csv(card: Scorecard) -> str:
     rows = [_flat(unit, card) for unit in (*card.units, *card.left_out)]
     writer = csv.writer(stream := io.StringIO(), lineterminator="\n")
-    writer.writerows([list(map(_as_text, row)) for row in (rows[0].keys(), *(row.values() for row in rows))])
+    writer.writerows(map(_as_text, row) for row in (list(rows[0]), *(list(row.values()) for row in rows)))
     return stream.getvalue()
 
 

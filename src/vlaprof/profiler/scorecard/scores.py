@@ -80,7 +80,9 @@ def score_unit(unit: Unit, table: Table, record: Record | None, why_no_record: s
     rates = {f"P_{name}": scenes[name.title()].pct if name.title() in scenes else None for name in SCENES}
     owed = _owed(scenes, figures, why_no_record)
     return ScoredUnit(
-        **unit.model_dump(include={"id", "origin", "interface", "evaluator", "criterion", "value_flags", "evidence_flags"}),
+        **unit.model_dump(
+            include={"id", "origin", "interface", "evaluator", "criterion", "value_flags", "evidence_flags"}
+        ),
         label=unit.label or unit.id,
         method=unit.family,
         gpu_hours=unit.h200_hours,
@@ -104,7 +106,10 @@ def _scenes(unit: Unit) -> Iterator[tuple[str, Scene]]:
         successes, episodes = unit.counts(name)
         if successes is not None and episodes:
             interval = wilson_percent(successes, episodes)
-            yield name.title(), Scene(success=successes, episodes=episodes, pct=100 * successes / episodes, wilson95=interval)
+            yield (
+                name.title(),
+                Scene(success=successes, episodes=episodes, pct=100 * successes / episodes, wilson95=interval),
+            )
 
 
 def _weighted(weights: tuple[float, ...], values: dict[str, float | None]) -> float | None:

@@ -1,6 +1,7 @@
 """Leaves out the units that cannot serve, before any score is looked at."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -50,4 +51,4 @@ class Screen:
 
 
 def _word(interface: str) -> str:
-    return re.sub(r"[\W_]+", "", interface.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", interface).casefold())

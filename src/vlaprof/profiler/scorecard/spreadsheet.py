@@ -4,6 +4,7 @@ import csv
 import difflib
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -29,7 +30,7 @@ def read_spreadsheet(text: str, source: str) -> Table:
     for number, row in enumerate(rows[header_index + 1 :], start=header_index + 2):
         if any(row[len(columns) :]):
             raise InputError(f"{source}, row {number}: it has more cells than the header. Quote any '{separator}'.")
-        if any(row) and row != rows[header_index]:
+        if any(row) and row != rows[header_index] and row != ["```"]:
             pairs = zip(columns, row, strict=False)
             cells[f"{source}, row {number}"] = {k: v for k, v in pairs if k and not _NOT_MEASURED.fullmatch(v)}
     marks = _decimal_marks(list(cells.values()), separator)
@@ -109,11 +110,13 @@ def _values(place: str, row: dict[str, str], marks: set[str]) -> dict[str, Any]:
 
 
 def _number(text: str, marks: set[str], is_count: bool) -> float:
-    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", text.lstrip("'"))
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", unicodedata.normalize("NFKC", text).lstrip("'"))
     mark = _plain_mark(text) or "."
     if _EITHER_WAY.fullmatch(text):
         if len(marks) != 1 and not is_count:
-            raise ValueError(f"could be {text.replace(mark, '')} or {text.replace(mark, '.')}. Add a digit, or drop the mark")
+            raise ValueError(
+                f"could be {text.replace(mark, '')} or {text.replace(mark, '.')}. Add a digit, or drop the mark"
+            )
         mark = next(iter(marks)) if len(marks) == 1 else _OTHER_MARK[mark]
     group = re.escape(_OTHER_MARK[mark])
     if not re.fullmatch(rf"[-+]?(\d{{1,3}}({group}\d{{3}})+|\d*)({re.escape(mark)}\d*)?([eE][-+]?\d+)?", text):

@@ -15,6 +15,7 @@ from fastapi.staticfiles import StaticFiles
 from filelock import FileLock, Timeout
 
 from vlaprof import __version__
+from vlaprof.profiler.measure.devices.lanes import find_lanes
 from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.measure.interpreter import find_interpreter
 from vlaprof.profiler.measure.server import listen, url_of
@@ -24,7 +25,6 @@ from vlaprof.profiler.service.catalogue import Catalogue
 from vlaprof.profiler.service.exposition import ServiceCollector
 from vlaprof.profiler.service.job_request import PolicyFolder
 from vlaprof.profiler.service.jobs import JobStore
-from vlaprof.profiler.service.lanes import find_lanes
 from vlaprof.profiler.service.pages import page_routes
 from vlaprof.profiler.service.scheduler import Scheduler
 from vlaprof.protocols.errors import InputError, VlaprofError

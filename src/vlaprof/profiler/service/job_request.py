@@ -5,52 +5,23 @@ Running a policy runs its code, so every path must lie under the operator's fold
 
 import re
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
+from pydantic import ConfigDict
 
+from vlaprof.profiler.measure.request import Request, Text
 from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import Model
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
-Text = Annotated[str, Field(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
-Positive = Annotated[float, Field(gt=0, le=1e6)]
 _LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")
-_PASSED_AS_THEY_ARE = (
-    "precision", "steps", "requests", "warmup", "rate", "launches", "timeout", "startup_timeout", "name",
-    "max_p95_ms", "max_memory_gib", "min_d",
-)  # fmt: skip
 
 
-class JobRequest(Model):
+class JobRequest(Request):
     """The settings of `vlaprof run`. Paths are relative to the service's --policies folder."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True, json_schema_extra={"examples": [{"policy": "demo"}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [{"policy": "demo"}]})
 
     policy: Text
-    checkpoint: Annotated[
-        list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(max_length=16)
-    ] = []
-    options: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")], Text] = Field(
-        default={}, max_length=32, validation_alias=AliasChoices("options", "option")
-    )
-    protocol: Text | None = None
-    scoring: Text | None = None
-    device: Text = "auto"
-    precision: Text | None = None
-    steps: int | None = Field(default=None, ge=1, le=1_000_000)
-    requests: int | None = Field(default=None, ge=1, le=100_000)
-    warmup: int | None = Field(default=None, ge=0, le=100_000)
-    rate: float | None = Field(default=None, ge=0.001, le=100_000)
-    launches: int | None = Field(default=None, ge=1, le=100)
-    timeout: Positive | None = None
-    startup_timeout: Positive | None = None
-    shared_gpu: bool = False
-    name: Text | None = None
-    max_p95_ms: Positive | None = None
-    max_memory_gib: Positive | None = None
-    min_d: float | None = Field(default=None, ge=0, le=100)
 
 
 class PolicyFolder:
@@ -76,13 +47,11 @@ class PolicyFolder:
         load_scoring(scoring)
         if outside := [key for key, value in request.options.items() if _LEAVES_THE_FOLDER.search(value)]:
             raise InputError(f"The option '{outside[0]}' holds a URL or a path that leaves the policies folder.")
-        flags = [(key.replace("_", "-"), getattr(request, key)) for key in _PASSED_AS_THEY_ARE]
-        flags += [("protocol", protocol), ("scoring", scoring), ("python", python)]
-        flags += [("checkpoint", self._inside(path)) for path in request.checkpoint]
-        flags += [("option", f"{key}={value}") for key, value in request.options.items()]
-        # Joined by "=", so that no value can be read as a flag.
-        words = [f"--{flag}={value}" for flag, value in flags if value is not None]
-        return [policy, *words, *["--shared-gpu"] * request.shared_gpu]
+        paths = {"protocol": protocol, "scoring": scoring and str(scoring)}
+        inside = request.model_copy(
+            update={**paths, "checkpoint": [str(self._inside(each)) for each in request.checkpoint]}
+        )
+        return [policy, *inside.flags(), *([f"--python={python}"] if python else [])]
 
     def _policy(self, named: str) -> tuple[str, str | None]:
         """The policy, and its interpreter: the nearest .venv above it, or the operator's."""

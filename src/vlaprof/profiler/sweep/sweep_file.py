@@ -1,0 +1,144 @@
+"""Reads a sweep's file into its cells. Paths are relative to the file."""
+
+import glob
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from vlaprof.profiler.sweep.cells import SUBSTITUTED, Cell, CellRequest
+from vlaprof.protocols.errors import InputError
+from vlaprof.protocols.model import explain
+from vlaprof.protocols.protocol import precision_name
+from vlaprof.protocols.yaml_file import read_mapping
+
+MOST_CELLS = 1000
+_SYNONYMS = {"option": "options", "checkpoints": "checkpoint", "integration_steps": "steps"}
+_GLOBBED = ("policy", "checkpoint", "protocol")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    folder: Path
+    out: Path
+    cells: list[Cell]
+
+
+def read_sweep(path: Path, out: Path | None = None) -> Sweep:
+    folder, settings = path.absolute().parent, _normalised(read_mapping(path), path)
+    matrix, own_out = settings.pop("matrix", {}), settings.pop("out", None)
+    if not isinstance(matrix, dict):
+        raise InputError(f"{path}: under matrix, write each setting with its list, such as `steps: [1, 4, 10]`.")
+    if not isinstance(own_out, str | None):
+        raise InputError(f"{path}: out must be a folder.")
+    axes = {key: _values(key, listed, folder, path) for key, listed in _axes(_normalised(matrix, path))}
+    for key in _GLOBBED:
+        if key not in axes and isinstance(value := settings.get(key), str) and _is_pattern(value, folder):
+            axes[key] = _values(key, value, folder, path)
+    if (count := math.prod(map(len, axes.values()))) > MOST_CELLS:
+        raise InputError(f"{path} has {count:,} cells, and the limit is {MOST_CELLS:,}.")
+    _require_a_changing_server(settings, axes, path)
+    labels = {key: _labels(values) for key, values in axes.items()}
+    cells = []
+    for places in itertools.product(*(range(len(values)) for values in axes.values())):
+        chosen = dict(zip(axes, places, strict=True))
+        request = _request(settings, {key: axes[key][place] for key, place in chosen.items()}, path)
+        cells.append(Cell({key: labels[key][place] for key, place in chosen.items()}, request))
+    return Sweep(path.stem, folder, (out or folder / Path(own_out or "records").expanduser()).absolute(), cells)
+
+
+def _normalised(mapping: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A key may be written as its flag is."""
+    normal = {}
+    for written, value in mapping.items():
+        head, dot, option = str(written).partition(".")
+        key = re.sub(r"[- ]", "_", head.lstrip("-").lower())
+        key = _SYNONYMS.get(key, key) + dot + option
+        if key in normal:
+            raise InputError(f"{path}: '{key}' is given twice.")
+        normal[key] = value
+    return normal
+
+
+def _axes(matrix: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, listed in matrix.items():
+        if key == "options" and isinstance(listed, dict):
+            yield from ((f"options.{name}", values) for name, values in listed.items())
+        else:
+            yield key, listed
+
+
+def _is_pattern(value: str, folder: Path) -> bool:
+    return bool(re.search(r"[*?\[]", value)) and not (folder / value).exists()
+
+
+def _values(key: str, listed: Any, folder: Path, path: Path) -> list[Any]:
+    values = []
+    for value in listed if isinstance(listed, list) else [listed]:
+        if key in _GLOBBED and isinstance(value, str) and _is_pattern(value, folder):
+            values += _matches(value, folder, path)
+        else:
+            values.append(precision_name(value) if key == "precision" and isinstance(value, str) else value)
+    if not values or None in values:
+        raise InputError(f"{path}: the matrix has an empty value for {key}.")
+    return list({str(value): value for value in values}.values())
+
+
+def _matches(pattern: str, folder: Path, path: Path) -> list[str]:
+    """In the order of their numbers. A link such as `last` is left out if its target is there."""
+    found = glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True)  # noqa: PTH111, PTH207
+    if not found:
+        raise InputError(f"{path}: nothing matches '{pattern}' in {folder}.")
+    found.sort(key=lambda name: [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)])
+    first = {
+        (folder / name).resolve(): name for name in sorted(found, key=lambda n: (folder / n).resolve() == folder / n)
+    }
+    return [name for name in found if name in first.values()]
+
+
+def _labels(values: list[Any]) -> list[str]:
+    """Paths lose the folders that they all start and end with."""
+    parts = [(" + ".join(map(str, value)) if isinstance(value, list) else str(value)).split("/") for value in values]
+    for end in (0, -1):
+        while min(map(len, parts)) > 1 and len({each[end] for each in parts}) == 1 and (end == 0 or len(parts) > 1):
+            for each in parts:
+                del each[end]
+    return ["/".join(each) for each in parts]
+
+
+def _require_a_changing_server(settings: dict[str, Any], axes: dict[str, list[Any]], path: Path) -> None:
+    """Otherwise every cell would measure one server, under different labels."""
+    if "url" not in settings or axes.keys() & {"url", "launch"}:
+        return
+    for key in SUBSTITUTED:
+        if len(axes.get(key, [])) > 1 and f"{{{key}}}" not in str(settings.get("launch")):
+            raise InputError(f"{path}: varying {key} does not change another's server. Put {{{key}}} in its launch.")
+
+
+def _request(settings: dict[str, Any], chosen: dict[str, Any], path: Path) -> CellRequest:
+    values = {**settings, **chosen}
+    options = _options(values.pop("options", {}))
+    if isinstance(options, dict):
+        options = options | {
+            key.partition(".")[2]: values.pop(key) for key in list(values) if key.startswith("options.")
+        }
+    try:
+        return CellRequest.model_validate({**values, "options": options})
+    except ValidationError as error:
+        hint = " A list of values goes under matrix." if isinstance(error.errors()[0]["input"], list) else ""
+        raise InputError(f"{path}: {explain(error, [*CellRequest.model_fields, 'matrix', 'out'])}.{hint}") from error
+
+
+def _options(written: Any) -> Any:
+    """A map, or KEY=VALUE as on the command line."""
+    pairs = [written] if isinstance(written, str) else written
+    if isinstance(pairs, list) and all(isinstance(pair, str) and "=" in pair for pair in pairs):
+        return dict(pair.split("=", 1) for pair in pairs)
+    return written
