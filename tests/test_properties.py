@@ -23,7 +23,7 @@ seeded = settings(derandomize=True, deadline=None, database=None)
 SCHEMA = jsonschema.Draft202012Validator(json_schema())
 CODECS = st.sampled_from([codecs.OPENPI, codecs.VLA_EVAL, codecs.MSGPACK_NUMPY, codecs.NPY, codecs.JSON])
 ARRAYS = arrays.arrays(st.sampled_from(["?", "u1", "<i4", "<u8", "<f2", "<f4", "<f8"]), arrays.array_shapes(max_dims=4))
-TENSORS = st.dictionaries(st.text(), ARRAYS | st.builds(wire.Text, st.text()), max_size=4)
+TENSORS = st.dictionaries(st.text(), ARRAYS | st.text().map(wire.Text), max_size=4)
 LATENCY_MS = st.floats(0.01, 1e6)
 LAUNCHES = st.integers(1, 150).flatmap(
     lambda count: st.lists(

@@ -17,7 +17,9 @@ LOAD = """
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def cluster(monkeypatch, tmp_path):
+    # Ray saves its token there.
+    monkeypatch.setenv("HOME", str(tmp_path))
     # The first keeps Ray on loopback, and the second keeps it from reporting its use.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")

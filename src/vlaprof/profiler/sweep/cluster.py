@@ -1,9 +1,10 @@
 """Runs cells on an existing Ray cluster. The scheduling and the retries are Ray's."""
 
 import importlib
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ def connect(address: str) -> Iterator["ClusterRunner"]:
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
     try:
-        yield ClusterRunner(ray, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+        # Ray reports a lost node on standard output, which is the result's.
+        with redirect_stdout(sys.stderr):
+            yield ClusterRunner(ray, [node["Resources"] for node in ray.nodes() if node["Alive"]])
     finally:
         ray.shutdown()
 
