@@ -12,7 +12,13 @@ tests:
       - {series: 'vlaprof_unmet_budgets{name="slower"}', values: "1x5"}
       - {series: 'vlaprof_unmet_budgets{name="noise"}', values: "0x5"}
       - {series: 'vlaprof_failed_checks{name="first"}', values: "1x5"}
+      - {series: 'vlaprof_latency_p95_seconds{name="slower"}', values: "0.13x5"}
     alert_rule_test:
+      - eval_time: 2m
+        alertname: VlaprofLatencyAbsent
+        exp_alerts:
+          - exp_labels: {name: noise, severity: info}
+            exp_annotations: {summary: The latest result of noise has no L95.}
       - eval_time: 2m
         alertname: VlaprofLatencyRegression
         exp_alerts:

@@ -23,6 +23,14 @@ groups:
         annotations:
           summary: "A check failed for {{ $labels.name }}, so a figure is withheld."
 
+      # A run of under 200 requests has no L95, and would otherwise clear the regression alert in silence.
+      - alert: VlaprofLatencyAbsent
+        expr: vlaprof_previous_latency_p95_seconds unless vlaprof_latency_p95_seconds
+        labels:
+          severity: info
+        annotations:
+          summary: "The latest result of {{ $labels.name }} has no L95."
+
       # By device, since the series of an old checkpoint is old for good.
       - alert: VlaprofResultsStale
         expr: time() - max by (device) (vlaprof_measured_timestamp_seconds) > 7 * 86400

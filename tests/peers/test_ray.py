@@ -51,7 +51,7 @@ def test_a_node_that_stops_has_its_cell_run_again_whole(cluster):
         assert len(loads()) == 2, "a node took two cells at once"
         Path("latch").touch()
         out, err = sweep.communicate(timeout=300)
-    assert sweep.returncode == 0, err
+    assert sweep.returncode == 0 and out.startswith("{"), out + err
     assert [cell["summary"]["timed_requests"] for cell in json.loads(out)["cells"]] == [20, 20, 20]
     assert sorted(steps for steps, _ in loads()) == sorted([1, 2, 3, lost_steps])
     assert len(list(Path("records").glob("*.json"))) == len(list(Path("records").glob("*.log"))) == 3

@@ -16,7 +16,7 @@ from vlaprof.profiler.measure.devices.lanes import Lane, find_lanes, lanes_for
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.metrics.results import MOST_SERIES, ResultCollector
-from vlaprof.profiler.record.sealing import to_json
+from vlaprof.profiler.record.sealing import content_id, to_json
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.job_request import JobRequest, PolicyFolder
 from vlaprof.profiler.service.jobs import MOST_QUEUED, JobStore
@@ -81,6 +81,7 @@ def test_a_job_gives_a_record_and_a_failed_one_its_cause():
             "complete",
         )
         assert "s3cr3t" not in client.get("/api/jobs").text
+        assert b"s3cr3t" not in Path("records/.service/jobs.sqlite3").read_bytes()
         assert finished(client, bad)["state"] == "failed" and "ZeroDivisionError" in finished(client, bad)["error"]
         assert client.get("/api/records").json()["total"] == 2
 
@@ -236,6 +237,19 @@ def test_an_upload_is_verified_and_kept_once():
             assert client.post("/api/records", content=bad).status_code == 422
         assert [client.post("/api/records", content=content).status_code for _ in range(2)] == [201, 200]
     assert [path.read_text() for path in Path().rglob("*.json")] == [content]
+
+
+@pytest.mark.parametrize(
+    "change", [{"name": "\ud800"}, {"created": "9999-12-31T23:59:59Z"}, {"created": "0001-01-01T00:00:00+10:00"}]
+)
+def test_a_consistent_record_that_would_break_the_pages_counts_as_damaged(change):
+    document = json.loads(save_record(make_record([5])).read_text()) | change
+    content = json.dumps(document | {"id": content_id(document)})
+    Path("records/odd.json").write_text(content)
+    with service(*ON_CPU) as client:
+        assert client.post("/api/records", content=content).status_code == 422
+        assert {client.get(path).status_code for path in ("/", "/trend", "/metrics")} == {200}
+        assert list(client.get("/api/records").json()["damaged"]) == ["odd.json"]
 
 
 def test_the_list_filters_and_sorts_with_absent_figures_last():

@@ -66,6 +66,13 @@ def test_only_what_is_missing_or_changed_is_measured_again():
     weights.write_bytes(weights.read_bytes()[:-1] + b"\7")
     assert measured() == ["step_2"]
     assert len(measured(text + "steps: 2")) == 2
+    Path("run/step_10/config.json").write_text("{}")
+    Path("run/notes.txt").touch()
+    assert measured() == ["step_10"]
+    assert len(measured(text + "options: {teacher: run/last}")) == 2
+    Path("run/last").unlink()
+    Path("run/last").symlink_to("step_2")
+    assert len(measured(text + "options: {teacher: run/last}")) == 2
     Path("policy.py").write_text(Path("policy.py").read_text() + "\n# changed")
     assert len(measured()) == 2
 

@@ -70,6 +70,8 @@ def _scrub_texts(value: Any, secrets: list[str]) -> Any:
 
 
 def _scrub_text(text: str, secrets: list[str]) -> str:
+    # A name in another encoding reaches us with halves of characters, which UTF-8 cannot carry.
+    text = text.encode(errors="replace").decode()
     for secret in secrets:
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", REDACTED, text)
     text = _KNOWN_TOKEN.sub(REDACTED, _URL_QUERY.sub(rf"\1{REDACTED}", _URL_USER.sub("", text)))

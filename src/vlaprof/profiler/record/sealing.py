@@ -39,7 +39,10 @@ def verify(document: dict[str, Any]) -> Record:
     if document.get("id") != content_id(document):
         raise CheckError("its id does not match its content, so it was changed after it was written")
     try:
+        json.dumps(document, ensure_ascii=False).encode()
         record = Record.model_validate(document)
+    except UnicodeError as error:
+        raise CheckError("it holds text that is not Unicode") from error
     except ValidationError as error:
         raise CheckError(f"it does not follow schema version {SCHEMA_VERSION}: {explain(error)}") from error
     if problems := list(_inconsistencies(record)):

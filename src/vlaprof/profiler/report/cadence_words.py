@@ -46,7 +46,7 @@ def _verdict(at_high_end: Cadence | None, at_low_end: Cadence, stated_execution:
     if at_high_end and _keeps_up(at_high_end):
         return "it keeps up"
     return (
-        "whether it keeps up is not settled; more --launches would tell"
+        "whether it keeps up is not settled; more requests or --launches would tell"
         if _keeps_up(at_low_end)
         else "it does not keep up"
     )

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from typing import NamedTuple
 
 import matplotlib
 from markupsafe import Markup
@@ -14,12 +15,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from vlaprof.profiler.record.schema import Record
+from vlaprof.profiler.record.schema import Interval, Record
 from vlaprof.profiler.report.numbers import number
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#8a929c"
 # Beyond this many, points are drawn as one image, which keeps a report small.
 _MOST_VECTOR_POINTS = 3000
+_MOST_NAMED_LINES = 9
 _STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -126,15 +128,37 @@ def memory(record: Record) -> Markup:
     return chart(draw, "timed request", "GiB")
 
 
-def trend(points: Sequence[tuple[datetime, float, Mapping[str, float | None]]], y_label: str) -> Markup:
-    """Each point has its time, its value, and any `low` and `high` ends."""
+class TrendPoint(NamedTuple):
+    created: datetime
+    value: float
+    interval: Interval = (None, None)
+    is_weak: bool = False
 
+
+def trend(lines: Mapping[str, Sequence[TrendPoint]], y_label: str) -> Markup:
     def draw(axes: Axes) -> None:
-        days = [float(date2num(created)) for created, _, _ in points]  # type: ignore[no-untyped-call]
-        axes.plot(days, [value for _, value, _ in points], "o-", markersize=4, color=BLUE)
-        lows, highs = ([ends.get(end) or value for _, value, ends in points] for end in ("low", "high"))
-        axes.vlines(days, lows, highs, color=BLUE, alpha=0.4)
-        axes.set_ylim(0, 1.1 * max(highs))
+        for place, (name, points) in enumerate(lines.items()):
+            days, colour = date2num([point.created for point in points]), f"C{place}"  # type: ignore[no-untyped-call]
+            values, label = [point.value for point in points], name[:20] if place < _MOST_NAMED_LINES else ""
+            axes.plot(days, values, color=colour, linewidth=1, label=label)
+            axes.scatter(
+                days,
+                values,
+                20,
+                ["white" if point.is_weak else colour for point in points],
+                edgecolors=colour,
+                zorder=3,
+            )
+            axes.vlines(
+                days,
+                *([point.interval[end] or point.value for point in points] for end in (0, 1)),
+                color=colour,
+                alpha=0.4,
+            )
+        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+        first, last = axes.dataLim.intervalx
+        margin_days = max(0.05 * (last - first), 1 / 1440)
+        axes.set_xlim(first - margin_days, last + margin_days)
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 

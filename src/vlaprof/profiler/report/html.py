@@ -37,7 +37,7 @@ def render_report(records: Sequence[Record]) -> str:
 def write_page(file: Path, render: Callable[[], str]) -> None:
     # A slip of the hand must not overwrite a record.
     if file.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out is {file}. Name an .html file.")
+        raise InputError(f"The page would be written to {file}. Name an .html file.")
     try:
         write_atomically(file, render().encode(errors="xmlcharrefreplace"))
     except OSError as error:

@@ -62,6 +62,8 @@ def find_deployments(units: Sequence[Unit], folder: Path | None, pick: Pick) -> 
         newest = next((each for each in own if not _unusable(each) and Basis.of(each) == found.basis), None)
         if newest and not _disagreement(unit, newest):
             found.records[unit.id] = newest
+            if own[0].weights.files and _hashes(own[0]) != _hashes(newest):
+                found.notes.append(f"{unit.id} has a newer record, of other weights, which could not be used.")
         elif newest:
             found.reasons[unit.id] = _disagreement(unit, newest)
         elif own:
@@ -83,6 +85,10 @@ def _read_named(folder: Path, names: set[str], notes: list[str]) -> list[Record]
     return sorted(records, key=lambda record: record.created, reverse=True)
 
 
+def _hashes(record: Record) -> set[str]:
+    return {file.sha256 for file in record.weights.files}
+
+
 def _unusable(record: Record) -> str:
     if record.workload.rate_hz:
         return "Its record was made with --rate, and D takes requests sent back to back."
@@ -92,10 +98,13 @@ def _unusable(record: Record) -> str:
 def _one_basis(bases: set[Basis], pick: Pick) -> Basis | None:
     picked = pick.narrow(bases)
     if len(picked) > 1 or (bases and not picked):
-        raise InputError(
-            f"{'The records span several conditions' if picked else 'No record matches'}, and a table has one. Pick "
-            f"with --device, --precision or --memory-basis from: {'; '.join(sorted(map(str, picked or bases)))}."
+        problem = (
+            "The records span several conditions, and a table's Ds must share theirs."
+            if picked
+            else "No record matches."
         )
+        choices = "; ".join(sorted(map(str, picked or bases)))
+        raise InputError(f"{problem} Pick with --device, --precision or --memory-basis from: {choices}.")
     return next(iter(picked), None)
 
 

@@ -15,7 +15,7 @@ from vlaprof.profiler.scorecard import layout
 from vlaprof.profiler.scorecard.card import Scorecard
 from vlaprof.profiler.scorecard.scores import ScoredUnit
 
-_TEXTS = {"id", "label", "method", "interface", "evaluator", "criterion", "p_group", "record_id"}
+_TEXTS = {"id", "label", "method", "interface", "evaluator", "criterion", "p_group", "record_id", "workload"}
 _MOST_NUMBERED_POINTS = 40
 
 
@@ -76,7 +76,9 @@ def _plot(card: Scorecard, cost_key: str, cost_label: str) -> Markup | None:
             front = pareto_front(list(points.values()))
             axes.step(*zip(*front, strict=True), "o-", where="post", color=colour, label=label)
             for row, point in points.items() if len(card.units) <= _MOST_NUMBERED_POINTS else ():
-                axes.annotate(str(row), point, xytext=(5, -9), textcoords="offset points")
+                axes.annotate(
+                    str(row), point, xytext=(-11, 4) if point in front else (5, -9), textcoords="offset points"
+                )
         axes.margins(0.1)
 
     return charts.chart(draw, cost_label, "P, %", height_in=3.2) if groups else None

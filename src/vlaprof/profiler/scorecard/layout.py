@@ -48,6 +48,7 @@ def remarks(card: Scorecard) -> Iterator[str]:
     if any(unit.scenes and unit.evaluator is None for unit in card.units):
         yield "Where no evaluator is stated, P may not be comparable even within a group."
     yield "A dash is not measured. q is the share of a profile's weight that is."
+    yield from (f"D of {unit.id} is for {unit.workload}." for unit in card.units if unit.workload)
     yield from card.notes
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from vlaprof.profiler.record.schema import Record
 from vlaprof.profiler.record.scoring import FIGURES, Figure
+from vlaprof.profiler.report import words
 from vlaprof.profiler.scorecard.units import DIMENSIONS, SCENES, Table, Unit
 
 _Z = 1.959963984540054
@@ -41,6 +42,8 @@ class ScoredUnit(BaseModel):
     peak_memory_gib: float | None
     latency_p95_ms: float | None
     record_id: str | None
+    workload: str | None
+    """That of its record."""
     scenes: dict[str, Scene]
     value_flags: list[int] | None
     evidence_flags: list[int] | None
@@ -90,6 +93,7 @@ def score_unit(unit: Unit, table: Table, record: Record | None, why_no_record: s
         peak_memory_gib=figures["peak_memory_gib"],
         latency_p95_ms=figures["latency_p95_ms"],
         record_id=record.id if record else None,
+        workload=words.workload(record) if record else None,
         scenes=scenes,
         scores=scores,
         subscores=rates | {name: parts.get(key) for key, name in _SUBSCORES.items()},

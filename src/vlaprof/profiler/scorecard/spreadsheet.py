@@ -19,12 +19,14 @@ _COUNTS = ("clean_successes", "clean_episodes", "randomized_successes", "randomi
 _AMOUNTS = ("h200_hours", "weights_gb")
 _FLAG_COUNTS = {"value_flags": 4, "evidence_flags": 5}
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_WHOLE_FILE = ""
 _OTHER_MARK = {".": ",", ",": "."}
 
 
 def read_spreadsheet(text: str, source: str) -> Table:
     separator, header_index = _find_header(text, source)
     rows = list(_rows(text, separator, source))
+    _require_closed_quotes(text, separator, len(rows[header_index]), source)
     columns, notes = _columns(rows[header_index], source)
     cells = {}
     for number, row in enumerate(rows[header_index + 1 :], start=header_index + 2):
@@ -33,7 +35,9 @@ def read_spreadsheet(text: str, source: str) -> Table:
         if any(row) and row != rows[header_index] and row != ["```"]:
             pairs = zip(columns, row, strict=False)
             cells[f"{source}, row {number}"] = {k: v for k, v in pairs if k and not _NOT_MEASURED.fullmatch(v)}
-    marks = _decimal_marks(list(cells.values()), separator)
+    stated = list(cells.values())
+    marks = {column: _decimal_marks(stated, [column]) for column in _AMOUNTS}
+    marks[_WHOLE_FILE] = _decimal_marks(stated, [*_COUNTS, *_AMOUNTS]) or ({"."} if separator == "," else set())
     return Table(make_units((place, _values(place, row, marks)) for place, row in cells.items()), notes=notes)
 
 
@@ -44,6 +48,15 @@ def _rows(text: str, separator: str, source: str) -> Iterator[list[str]]:
             yield [" ".join(cell.replace("\u200b", "").split()) for cell in row]
     except csv.Error as error:
         raise InputError(f"{source}, line {reader.line_num}: {error}.") from error
+
+
+def _require_closed_quotes(text: str, separator: str, columns: int, source: str) -> None:
+    """An open quote takes the rows after it into one cell, and they would vanish."""
+    rows = list(csv.reader(io.StringIO(f"{text}\nend", newline=""), delimiter=separator, skipinitialspace=True))
+    for number, row in enumerate(rows, start=1):
+        holds_a_row = any(re.search("[\r\n]", cell) and cell.count(separator) >= max(2, columns - 1) for cell in row)
+        if holds_a_row or (row is rows[-1] and row != ["end"]):
+            raise InputError(f"{source}, row {number}: a quote is not closed.")
 
 
 def _key(heading: str) -> str:
@@ -69,7 +82,9 @@ def _columns(header: list[str], source: str) -> tuple[list[str | None], tuple[st
     absent = [name for name in Unit.model_fields if name not in keys]
     unknown = [heading for heading, key in zip(header, keys, strict=True) if key and key not in Unit.model_fields]
     for heading in unknown:
-        # Ignoring a misspelt column would show its figures as not measured.
+        # Ignoring a misspelt column would show its figures as not measured. Other cards' hours are no slip.
+        if re.fullmatch(r"[a-z]+\d+_hours", _key(heading)):
+            continue
         if close := difflib.get_close_matches(_key(heading), absent, n=1, cutoff=0.8):
             raise InputError(f"{source}, column {heading}: did you mean {close[0]}? Rename it.")
     if twice := next((key for key in keys if key in Unit.model_fields and keys.count(key) > 1), None):
@@ -78,16 +93,16 @@ def _columns(header: list[str], source: str) -> tuple[list[str | None], tuple[st
     return [key if key in Unit.model_fields else None for key in keys], notes
 
 
-def _decimal_marks(rows: list[dict[str, str]], separator: str) -> set[str]:
-    """The marks that the file's unambiguous numbers use or, failing those, the one that goes with its separator."""
+def _decimal_marks(rows: list[dict[str, str]], columns: list[str]) -> set[str]:
+    """The marks that the unambiguous numbers of these columns use."""
     marks = set()
     for row in rows:
-        for column in row.keys() & {*_COUNTS, *_AMOUNTS}:
+        for column in row.keys() & columns:
             if grouped := _EITHER_WAY.fullmatch(row[column]):
                 marks |= {_OTHER_MARK[grouped[1]]} if column in _COUNTS and not row[column].endswith("000") else set()
             elif mark := _plain_mark(row[column]):
                 marks.add(mark)
-    return marks or ({"."} if separator == "," else set())
+    return marks
 
 
 def _plain_mark(text: str) -> str | None:
@@ -96,14 +111,16 @@ def _plain_mark(text: str) -> str | None:
     return None if not found else _OTHER_MARK[found[-1]] if found.count(found[-1]) > 1 else found[-1]
 
 
-def _values(place: str, row: dict[str, str], marks: set[str]) -> dict[str, Any]:
+def _values(place: str, row: dict[str, str], marks: dict[str, set[str]]) -> dict[str, Any]:
     values: dict[str, Any] = dict(row)
     for column, text in row.items():
         try:
             if column in _FLAG_COUNTS:
                 values[column] = _flags(text, _FLAG_COUNTS[column])
             elif column in (*_COUNTS, *_AMOUNTS):
-                values[column] = _number(text, marks, is_count=column in _COUNTS)
+                # Only an amount's own column can show that its mark separates thousands: columns get pasted in.
+                known = marks[_WHOLE_FILE] if column in _COUNTS else marks[column] or marks[_WHOLE_FILE] & set(text)
+                values[column] = _number(text, known, is_count=column in _COUNTS)
         except ValueError as error:
             raise InputError(f"{place}, column {column}: '{text[:40]}' {error}.") from error
     return values

@@ -6,7 +6,6 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
-from vlaprof.profiler.record.privacy import scrub
 from vlaprof.profiler.record.schema import Record
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.catalogue import Catalogue
@@ -42,10 +41,8 @@ def job_routes(scheduler: Scheduler) -> APIRouter:
     def shown(job: Job | None) -> Job:
         if job is None:
             raise HTTPException(404, "There is no such job.")
-        public = scrub({"policy": job.request.options, "command": [], "error": job.error})
-        request = job.request.model_copy(update={"options": public["policy"]})
         progress = scheduler.progress_of(job.id) if job.state == "running" else None
-        return job.model_copy(update={"request": request, "error": public["error"], "progress": progress})
+        return job.without_secrets().model_copy(update={"progress": progress})
 
     @routes.post("", status_code=202, responses=_refusals(400, 413, 429))
     def submit_job(request: JobRequest) -> Job:

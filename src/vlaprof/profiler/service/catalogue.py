@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -15,9 +16,10 @@ from vlaprof.profiler.record.schema import Record
 from vlaprof.profiler.record.store import file_stem, parse_record, read_record, write_atomically
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.database import transaction
-from vlaprof.protocols.errors import VlaprofError
+from vlaprof.protocols.errors import InputError, VlaprofError
 
 _READ_BUDGET_S = 0.2
+_CLOCK_SLACK = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Catalogue:
 
     def add(self, content: bytes) -> tuple[Record, bool]:
         """Verifies and keeps an upload, byte for byte. Returns it, and whether it is new."""
-        record = parse_record(content, "The upload")
+        record = _plausibly_dated(parse_record(content, "The upload"), "The upload")
         with self._lock:
             if self.path_of(record.id):
                 return record, False
@@ -88,7 +90,7 @@ class Catalogue:
 
     def _read(self, name: str, stamp: str) -> _File:
         try:
-            return _File(stamp, Digest.of(read_record(self.folder / name)))
+            return _File(stamp, Digest.of(_plausibly_dated(read_record(self.folder / name), name)))
         # Whatever is wrong with one file, the others must still be listed.
         except Exception as error:
             problem = str(error) if isinstance(error, VlaprofError) else f"{name} cannot be read: {error!r}"
@@ -123,6 +125,13 @@ class Catalogue:
                     if file.digest
                 ],
             )
+
+
+def _plausibly_dated(record: Record, source: str) -> Record:
+    """One from the future would pass for the latest result, and hide every real one after it."""
+    if record.created.year < 1970 or record.created > datetime.now(timezone.utc) + _CLOCK_SLACK:
+        raise InputError(f"{source} is dated {record.created:%Y-%m-%d %H:%M %z}. Check the clock of its machine.")
+    return record
 
 
 def _printable(text: str) -> str:

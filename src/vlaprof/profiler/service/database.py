@@ -11,5 +11,6 @@ def transaction(file: Path) -> Iterator[sqlite3.Connection]:
     """On a connection of its own, so that any thread may use it. It is on disk when the block ends."""
     with closing(sqlite3.connect(file, timeout=30)) as connection, connection:
         connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA secure_delete = ON")
         connection.execute("BEGIN IMMEDIATE")
         yield connection

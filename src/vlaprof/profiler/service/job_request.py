@@ -11,6 +11,7 @@ from pydantic import ConfigDict
 from vlaprof.profiler.measure.request import Request, Text
 from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.protocols.errors import InputError
+from vlaprof.protocols.model import suggest
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
 _LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")
@@ -41,6 +42,10 @@ class PolicyFolder:
         """Raises InputError for whatever can be found wrong without running anything."""
         policy, python = self._policy(request.policy)
         is_preset = request.protocol is None or request.protocol in preset_names()
+        if not is_preset and "." not in str(request.protocol):
+            raise InputError(
+                f"There is no preset '{request.protocol}'{suggest(str(request.protocol), preset_names())}."
+            )
         protocol = request.protocol if is_preset else str(self._inside(str(request.protocol)))
         scoring = self._inside(request.scoring) if request.scoring else None
         load_protocol(protocol, precision=request.precision)

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
+from vlaprof.profiler.record.privacy import scrub
 from vlaprof.profiler.service.database import transaction
 from vlaprof.profiler.service.job_request import JobRequest
 from vlaprof.protocols.errors import InputError
@@ -29,6 +30,11 @@ class Job(Model):
     exit_code: int | None = None
     record_id: str | None = None
     error: str | None = None
+
+    def without_secrets(self) -> "Job":
+        public = scrub({"policy": self.request.options, "command": [], "error": self.error})
+        request = self.request.model_copy(update={"options": public["policy"]})
+        return self.model_copy(update={"request": request, "error": public["error"]})
 
 
 class QueueFullError(Exception):
@@ -72,6 +78,7 @@ class JobStore:
                 return None
             stamp = "started" if state == "running" else "finished"
             job = Job.model_validate_json(row["job"]).model_copy(update={"state": state, stamp: now(), **changes})
+            job = job if state == "running" else job.without_secrets()
             database.execute("UPDATE jobs SET state = ?, job = ? WHERE id = ?", (state, job.model_dump_json(), job_id))
         return job
 

@@ -1,5 +1,6 @@
 """The web pages."""
 
+import re
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from fastapi.responses import HTMLResponse
 
 from vlaprof.profiler.compare.comparison import compare
 from vlaprof.profiler.compare.likeness import differences_between
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.report import charts
 from vlaprof.profiler.report.digest import Digest
@@ -89,13 +91,16 @@ def page_routes(catalogue: Catalogue, scheduler: Scheduler) -> APIRouter:
 
 
 def _trend(digests: list[Digest]) -> dict[str, Any]:
-    latency = [
-        (each.created, value, dict(zip(("low", "high"), each.summary.latency_p95_interval_ms, strict=True)))
-        for each in digests
-        if (value := each.summary.latency_p95_ms)
-    ]
-    memory = [
-        (each.created, value, dict[str, float | None]()) for each in digests if (value := each.summary.peak_memory_gib)
-    ]
-    drawn = [charts.trend(points, label) for points, label in ((latency, "L95, ms"), (memory, "M, GiB")) if points]
+    latency: dict[str, list[charts.TrendPoint]] = defaultdict(list)
+    memory: dict[str, list[charts.TrendPoint]] = defaultdict(list)
+    for digest in digests:
+        # A policy's checkpoints differ in the number that ends their names.
+        policy, summary = re.sub(r"(?<=[-_= ])\d+k?$", "*", digest.name), digest.summary
+        if summary.latency_p95_ms:
+            is_weak = summary.timed_requests < LEAST_SCORED_REQUESTS or None in summary.latency_p95_interval_ms
+            point = charts.TrendPoint(digest.created, summary.latency_p95_ms, summary.latency_p95_interval_ms, is_weak)
+            latency[policy].append(point)
+        if summary.peak_memory_gib:
+            memory[policy].append(charts.TrendPoint(digest.created, summary.peak_memory_gib))
+    drawn = [charts.trend(lines, label) for lines, label in ((latency, "L95, ms"), (memory, "M, GiB")) if lines]
     return {"digests": digests, "charts": drawn}

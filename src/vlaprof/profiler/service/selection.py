@@ -10,7 +10,7 @@ from vlaprof.profiler.report.digest import Digest
 class Selection(BaseModel):
     q: str = Field(default="", description="Words that must all be in the name or the workload.")
     name: str = ""
-    device: str = ""
+    device: str = Field(default="", description="The device's model, as the list gives it.")
     status: Literal["", "complete", "incomplete"] = ""
     sort: Literal["created", "name", "weights_gb", "peak_memory_gib", "latency_p95_ms", "d_score"] = "created"
     order: Literal["asc", "desc"] = "desc"

@@ -1,10 +1,11 @@
 """Runs cells on an existing Ray cluster. The scheduling and the retries are Ray's."""
 
 import importlib
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +28,28 @@ def connect(address: str) -> Iterator["ClusterRunner"]:
         raise InputError("--ray needs Ray. Install vlaprof with its `ray` extra, here and on every node.") from error
     if address == "local":
         raise InputError("--ray names a cluster that exists. For this machine, leave it out.")
-    try:
-        ray.init(address=address, logging_level="error", log_to_driver=False)
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
-    try:
-        # Ray reports a lost node on standard output, which is the result's.
-        with redirect_stdout(sys.stderr):
+    with _output_to_stderr():
+        try:
+            ray.init(address=address, logging_level="error", log_to_driver=False)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
+        try:
             yield ClusterRunner(ray, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Ray writes to standard output, from C++ too, and that belongs to the result."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
     finally:
-        ray.shutdown()
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def resources_for(device: str, nodes: Sequence[dict[str, float]]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from vlaprof.profiler.record.budgets import judge
 from vlaprof.profiler.record.schema import Summary
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.report.numbers import number, number_or_dash, span
 from vlaprof.profiler.sweep.cells import Cell
@@ -35,6 +36,7 @@ class StepCost(BaseModel):
     """A straight line through the median round trips of cells that differ only in their steps."""
 
     values: dict[str, str]
+    points: int
     fixed_ms: float | None
     per_step_ms: float | None
     missing: str | None
@@ -60,7 +62,9 @@ class Findings(BaseModel):
         rows = [[*(self.cells[0].values or ["cell"]), *devices, "W, GB", "M, GiB", "L95, ms", "95% interval", "D", ""]]
         for cell in self.cells:
             figures = ["–"] * 5
-            if summary := cell.summary:
+            if cell.fault and cell.summary:
+                figures[0] = number_or_dash(cell.summary.weights_gb)
+            elif summary := cell.summary:
                 figures = [*map(number_or_dash, (summary.weights_gb, summary.peak_memory_gib, summary.latency_p95_ms))]
                 figures[1] += " held" * (summary.memory_basis == "held")
                 figures += [span(summary.latency_p95_interval_ms), number_or_dash(summary.d_score)]
@@ -79,6 +83,11 @@ class Findings(BaseModel):
         if warned := sorted({name for cell in self.cells if not cell.fault for name in cell.checks_not_passed}):
             yield f"Checks that did not pass in some cell, for which see the report: {', '.join(warned)}."
         if any(cell.meets_budgets is not None for cell in self.cells):
+            if any(
+                cell.summary and not cell.fault and cell.summary.timed_requests < LEAST_SCORED_REQUESTS
+                for cell in self.cells
+            ):
+                yield f"A cell of under {LEAST_SCORED_REQUESTS} requests meets no budget on L95 or D."
             within = [cell.label for cell in self.cells if cell.meets_budgets]
             yield f"Within the budgets: {'; '.join(within)}." if within else "No cell meets the budgets."
         for cost in self.step_costs:
@@ -87,7 +96,8 @@ class Findings(BaseModel):
                 cost.missing
                 or f"{number_or_dash(cost.fixed_ms)} ms fixed, and {number_or_dash(cost.per_step_ms)} ms a step."
             )
-            yield f"The median request{' at' * bool(where)}{where}: {found}"
+            caveat = " Two points cannot show that it is a straight line." * (cost.points == 2 and not cost.missing)
+            yield f"The median request{' at' * bool(where)}{where}: {found}{caveat}"
 
     def _absences(self) -> Iterator[str]:
         summaries = [cell.summary for cell in self.cells if cell.summary and not cell.fault]
@@ -140,5 +150,5 @@ def _fit(values: dict[str, str], medians_ms: dict[int, float]) -> StepCost:
     elif misfit_ms > _MOST_MISFIT * slowest_ms or fixed_ms < 0:
         missing = f"it is up to {number(max(misfit_ms, -fixed_ms))} ms off a straight line from a fixed cost."
     else:
-        return StepCost(values=values, fixed_ms=fixed_ms, per_step_ms=per_step_ms, missing=None)
-    return StepCost(values=values, fixed_ms=None, per_step_ms=None, missing=missing)
+        return StepCost(values=values, points=len(medians_ms), fixed_ms=fixed_ms, per_step_ms=per_step_ms, missing=None)
+    return StepCost(values=values, points=len(medians_ms), fixed_ms=None, per_step_ms=None, missing=missing)

@@ -80,6 +80,7 @@ def _inspect(cell: Cell) -> tuple[str, dict[str, Any]]:
         "frames": FixedInputs(protocol).sha256() if protocol.frames else None,
         "scoring": load_scoring(Path(request.scoring) if request.scoring else None).model_dump(),
         "code": [sha256(Path(file)) for file in code if Path(file).is_file()],
+        "paths in options": [_pointed_at(value) for value in request.options.values()],
         "checkpoints": [_contents(checkpoint) for checkpoint in checkpoints],
     }
 
@@ -89,8 +90,21 @@ def _contents(checkpoint: Path) -> dict[str, Any]:
     files = select(checkpoint).counted
     for file in files:
         check_whole(file)
-    configs = [*checkpoint.glob("*config*.json"), *checkpoint.glob("policy_*.json"), *checkpoint.glob("*.yaml")]
-    return {"weights": list(map(str, files)), "configs": {file.name: sha256(file) for file in configs}}
+    return {"weights": list(map(str, files)), "configs": _configs(checkpoint)}
+
+
+def _pointed_at(option: str) -> list[object] | None:
+    """An option may name a link that moves, or a file that is edited."""
+    with suppress(OSError, RuntimeError):
+        path = Path(option).expanduser().resolve(strict=True)
+        return [str(path), _configs(path) if path.is_dir() else path.stat().st_mtime_ns]
+    return None
+
+
+def _configs(path: Path) -> dict[str, str]:
+    folder = path if path.is_dir() else path.parent
+    found = (file for pattern in ("*config*.json", "*config*.y*ml", "policy_*.json") for file in folder.glob(pattern))
+    return {file.name: sha256(file) for file in found if file.is_file()}
 
 
 def _reuse_records(sweep: Sweep) -> None:

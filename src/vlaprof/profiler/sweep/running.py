@@ -23,7 +23,7 @@ def run_sweep(sweep: Sweep, ray_address: str | None, progress: Progress) -> None
         else:
             on_cpu = all(cell.request.device == "cpu" for cell in sweep.cells)
             runner = LocalRunner(sweep.cells, None if on_cpu else stack.enter_context(open_nvml()))
-        progress.phase(f"Checking {len(sweep.cells)} cells")
+        progress.phase("Checking every cell")
         plan(sweep, runner.describe_device)
         RecordSlot.reserve(sweep.out, sweep.name, datetime.now(timezone.utc)).give_up()
         known = set(sweep.out.glob("*.json"))

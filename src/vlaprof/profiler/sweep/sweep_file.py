@@ -20,6 +20,7 @@ from vlaprof.protocols.yaml_file import read_mapping
 
 MOST_CELLS = 1000
 _SYNONYMS = {"option": "options", "checkpoints": "checkpoint", "integration_steps": "steps"}
+_NEVER_A_CELL = (".txt", ".md", ".log", ".json", ".jsonl", ".csv", ".png")
 _GLOBBED = ("policy", "checkpoint", "protocol")
 
 
@@ -94,6 +95,7 @@ def _values(key: str, listed: Any, folder: Path, path: Path) -> list[Any]:
 def _matches(pattern: str, folder: Path, path: Path) -> list[str]:
     """In the order of their numbers. A link such as `last` is left out if its target is there."""
     found = glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True)  # noqa: PTH111, PTH207
+    found = [name for name in found if (folder / name).exists() and not name.lower().endswith(_NEVER_A_CELL)]
     if not found:
         raise InputError(f"{path}: nothing matches '{pattern}' in {folder}.")
     found.sort(key=lambda name: [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)])
