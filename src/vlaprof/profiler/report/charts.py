@@ -149,12 +149,8 @@ def trend(lines: Mapping[str, Sequence[TrendPoint]], y_label: str) -> Markup:
                 edgecolors=colour,
                 zorder=3,
             )
-            axes.vlines(
-                days,
-                *([point.interval[end] or point.value for point in points] for end in (0, 1)),
-                color=colour,
-                alpha=0.4,
-            )
+            lows, highs = ([point.interval[end] or point.value for point in points] for end in (0, 1))
+            axes.vlines(days, lows, highs, color=colour, alpha=0.4)
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
         first, last = axes.dataLim.intervalx
         margin_days = max(0.05 * (last - first), 1 / 1440)
