@@ -58,6 +58,16 @@ def test_act_needs_no_flags_and_runs_its_model_for_every_request(checkpoints, ru
     assert min(record["samples"]["stage_ms"]["model"]) > 1
 
 
+def test_a_hugging_face_id_is_loaded_from_the_hubs_cache(checkpoints, run, monkeypatch, tmp_path):
+    repo, commit = tmp_path / "hub/models--lab--act-cups", "0123456789" * 4
+    shutil.copytree(checkpoints / "act", repo / "snapshots" / commit)
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(repo.parent))
+    result = run("lab/act-cups")
+    assert (result.code, result.json["name"], result.json["policy"]["details"]["type"]) == (0, "act-cups", "act")
+
+
 def test_a_checkpoint_with_tensors_missing_is_refused(checkpoints, run):
     file = Path(shutil.copytree(checkpoints / "act", "act"), "model.safetensors")
     save_file(dict(list(load_file(file).items())[:1]), file)

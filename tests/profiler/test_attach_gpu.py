@@ -7,8 +7,8 @@ import pytest
 from tests.fakes.driver import GIB, Card
 from tests.fakes.foreign import launchable, running
 from tests.fakes.gpu_run import status_of
-from vlaprof.profiler.measure import foreign_process
 from vlaprof.profiler.measure.attach import attach
+from vlaprof.profiler.measure.processes import foreign_process
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.settings import AttachSettings
 from vlaprof.protocols.errors import InputError

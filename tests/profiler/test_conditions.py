@@ -10,7 +10,7 @@ import pytest
 from tests.fakes.driver import GIB, Card
 from tests.fakes.gpu_run import OnMeasuring, measure, status_of
 from tests.support import QUICK, check, vlaprof, write_policy
-from vlaprof.profiler.measure.condition_checks import check_drift, check_memory_growth
+from vlaprof.profiler.measure.checks.condition_checks import check_drift, check_memory_growth
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.selection import open_target
 from vlaprof.profiler.measure.devices.tenants import check_tenants

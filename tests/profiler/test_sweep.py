@@ -11,7 +11,7 @@ from tests.support import is_gone, started, vlaprof, wait_for, write_policy, wri
 from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.sweep import local
-from vlaprof.profiler.sweep.cells import Cell, CellRequest
+from vlaprof.profiler.sweep.cells import Cell, CellSettings
 from vlaprof.profiler.sweep.cluster import resources_for
 from vlaprof.profiler.sweep.findings import Findings
 from vlaprof.profiler.sweep.sweep_file import read_sweep
@@ -146,7 +146,7 @@ def test_another_projects_server_is_launched_for_each_cell():
 def test_the_cost_of_a_step(medians_ms, expected):
     cells = [
         Cell(
-            {"steps": str(steps)}, CellRequest(policy="demo", steps=steps), record=make_record([median_ms] * 9 + [999])
+            {"steps": str(steps)}, CellSettings(policy="demo", steps=steps), record=make_record([median_ms] * 9 + [999])
         )
         for steps, median_ms in zip((1, 4, 10), medians_ms, strict=True)
     ]
@@ -165,7 +165,7 @@ def test_cells_run_side_by_side_on_gpus_of_one_model_and_never_share_one(install
         "while not (os.path.exists('GPU-a.used') and os.path.exists('GPU-c.used')): assert time.time() < end\n"
         "time.sleep(0.2); os.rmdir(device)"
     )
-    monkeypatch.setattr("vlaprof.profiler.measure.child_run._START", script)
+    monkeypatch.setattr("vlaprof.profiler.measure.processes.child_run._START", script)
     cells, codes = read_sweep(write("policy: demo\nmatrix: {steps: [1, 2, 3, 4, 5]}")).cells, []
     with open_nvml() as nvml:
         runner = local.LocalRunner(cells, nvml)

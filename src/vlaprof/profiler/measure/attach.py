@@ -14,14 +14,14 @@ import psutil
 from vlaprof.loadgen.apis.base import Api
 from vlaprof.loadgen.apis.registry import open_api
 from vlaprof.loadgen.endpoint import redacted
-from vlaprof.profiler.measure import foreign_process
 from vlaprof.profiler.measure.devices.selection import Target, open_target, open_target_of
 from vlaprof.profiler.measure.foreign_server import ForeignServer
 from vlaprof.profiler.measure.job import Outcome, carry_out
 from vlaprof.profiler.measure.memory.gpu import GpuProbe
 from vlaprof.profiler.measure.memory.probe import MemoryProbe, process_and_thread_ids
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
-from vlaprof.profiler.measure.process_group import GuardedProcess
+from vlaprof.profiler.measure.processes import foreign_process
+from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.settings import AttachSettings
 from vlaprof.profiler.measure.subject import Plan

@@ -7,8 +7,8 @@ from os import getpid
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.devices.nvml import Gpu, open_nvml
 from vlaprof.profiler.measure.devices.selection import open_target, visible_gpus
-from vlaprof.profiler.measure.interpreter import describe_torch, find_interpreter
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
+from vlaprof.profiler.measure.processes.interpreter import describe_torch, find_interpreter
 from vlaprof.protocols.control import PolicyKind
 from vlaprof.protocols.errors import InputError
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from vlaprof.loadgen.apis.base import Api
 from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.endpoint import redacted
-from vlaprof.profiler.measure import foreign_process
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
-from vlaprof.profiler.measure.process_group import GuardedProcess
+from vlaprof.profiler.measure.processes import foreign_process
+from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.protocols.control import Runtime
 from vlaprof.protocols.errors import (
     ConnectionLostError,

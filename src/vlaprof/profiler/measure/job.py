@@ -4,14 +4,14 @@ import signal
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from vlaprof.profiler.measure import condition_checks, request_checks, runtime_checks
+from vlaprof.profiler.measure.checks import condition_checks, request_checks, runtime_checks
 from vlaprof.profiler.measure.devices.lock import exclusive
 from vlaprof.profiler.measure.devices.tenants import check_tenants
 from vlaprof.profiler.measure.launch import LaunchMeasurement
 from vlaprof.profiler.measure.notebook import LaunchNotes, Notebook
+from vlaprof.profiler.measure.processes.signals import Terminated, signals_held
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.settings import Settings
-from vlaprof.profiler.measure.signals import Terminated, signals_held
 from vlaprof.profiler.measure.subject import Plan
 from vlaprof.profiler.measure.weights.inventory import Inventory
 from vlaprof.profiler.record.schema import Record

@@ -11,7 +11,7 @@ from vlaprof.loadgen.clock import Clock
 from vlaprof.loadgen.sender import Sender
 from vlaprof.loadgen.timed import send_timed
 from vlaprof.loadgen.warmup import warm_up
-from vlaprof.profiler.measure import condition_checks, request_checks, runtime_checks
+from vlaprof.profiler.measure.checks import condition_checks, request_checks, runtime_checks
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.notebook import LaunchNotes, Notebook

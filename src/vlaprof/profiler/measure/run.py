@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from vlaprof.profiler.measure.devices.selection import open_target
-from vlaprof.profiler.measure.interpreter import find_interpreter
 from vlaprof.profiler.measure.job import Outcome, carry_out
 from vlaprof.profiler.measure.policy_source import NamedPolicy, find_policy
+from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import ServerPlan, listen, start_server
 from vlaprof.profiler.measure.settings import RunSettings

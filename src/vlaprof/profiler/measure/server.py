@@ -14,12 +14,12 @@ import vlaprof
 from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.profiler.measure.checks.runtime_checks import require_device
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.memory.gpu import GpuProbe
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
-from vlaprof.profiler.measure.process_group import GuardedProcess
-from vlaprof.profiler.measure.runtime_checks import require_device
+from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.protocols import control
 from vlaprof.protocols.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
 from vlaprof.protocols.protocol import Protocol

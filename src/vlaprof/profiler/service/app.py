@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from vlaprof import __version__
 from vlaprof.profiler.measure.devices.lanes import find_lanes
 from vlaprof.profiler.measure.devices.nvml import open_nvml
-from vlaprof.profiler.measure.interpreter import find_interpreter
+from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.server import listen, url_of
 from vlaprof.profiler.service.access import TOKEN_VARIABLE, Access, AccessMiddleware, is_loopback
 from vlaprof.profiler.service.api import job_routes, record_routes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ConfigDict
 
-from vlaprof.profiler.measure.request import Request, Text
+from vlaprof.profiler.measure.flags import Flags, Text
 from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.protocols.errors import InputError
 from vlaprof.protocols.model import suggest
@@ -17,7 +17,7 @@ from vlaprof.protocols.protocol_file import load_protocol, preset_names
 _LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")
 
 
-class JobRequest(Request):
+class JobRequest(Flags):
     """The settings of `vlaprof run`. Paths are relative to the service's --policies folder."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"policy": "demo"}]})
@@ -56,7 +56,7 @@ class PolicyFolder:
         inside = request.model_copy(
             update={**paths, "checkpoint": [str(self._inside(each)) for each in request.checkpoint]}
         )
-        return [policy, *inside.flags(), *([f"--python={python}"] if python else [])]
+        return [policy, *inside.to_flags(), *([f"--python={python}"] if python else [])]
 
     def _policy(self, named: str) -> tuple[str, str | None]:
         """The policy, and its interpreter: the nearest .venv above it, or the operator's."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vlaprof.profiler.measure.child_run import ChildRun
 from vlaprof.profiler.measure.devices.lanes import Lane, lanes_for
+from vlaprof.profiler.measure.processes.child_run import ChildRun
 from vlaprof.profiler.service.job_request import JobRequest, PolicyFolder
 from vlaprof.profiler.service.jobs import Job, JobStore, State
 from vlaprof.protocols.errors import InputError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import Field, model_validator
 
-from vlaprof.profiler.measure.request import Request, Text
+from vlaprof.profiler.measure.flags import Flags, Text
 from vlaprof.profiler.record.budgets import limits_given
 from vlaprof.profiler.record.schema import BudgetName, Record
 
@@ -13,7 +13,7 @@ SUBSTITUTED = ("checkpoint", "steps", "precision")
 """In `launch`, `{steps}` stands for the cell's steps."""
 
 
-class CellRequest(Request):
+class CellSettings(Flags):
     policy: Text | None = None
     python: Text | None = None
     url: Text | None = None
@@ -22,7 +22,7 @@ class CellRequest(Request):
     pid: int | None = Field(default=None, ge=1, lt=2**31)
 
     @model_validator(mode="after")
-    def _check_command(self) -> "CellRequest":
+    def _check_command(self) -> "CellSettings":
         runs = self.policy and not (self.url or self.api or self.launch or self.pid)
         if not runs and not (self.url and self.api and not (self.policy or self.python)):
             raise ValueError("give either `policy`, as for run, or `url` and `api`, as for attach")
@@ -42,7 +42,7 @@ class CellRequest(Request):
     def arguments(self) -> list[str]:
         extra = {"python": self.python, "api": self.api, "launch": self.launch_command(), "pid": self.pid}
         start = ["run", self.policy] if self.policy else ["attach", str(self.url)]
-        return [*start, *self.flags(), *(f"--{flag}={value}" for flag, value in extra.items() if value)]
+        return [*start, *self.to_flags(), *(f"--{flag}={value}" for flag, value in extra.items() if value)]
 
     def limits(self) -> dict[BudgetName, float]:
         return limits_given(self.max_p95_ms, self.max_memory_gib, self.min_d)
@@ -52,7 +52,7 @@ class CellRequest(Request):
 class Cell:
     values: dict[str, str]
     """Its place in the matrix."""
-    request: CellRequest
+    settings: CellSettings
     key: str = ""
     """Changes whenever the cell would have to be measured anew."""
     record: Record | None = None

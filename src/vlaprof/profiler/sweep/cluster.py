@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vlaprof.profiler.measure.child_run import ChildRun, Ending
+from vlaprof.profiler.measure.processes.child_run import ChildRun, Ending
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.settings import CELL_VARIABLE
 from vlaprof.profiler.record.store import write_atomically
@@ -81,18 +81,18 @@ class ClusterRunner:
         self._ray, self._nodes = ray, nodes
 
     def describe_device(self, cell: Cell) -> str:
-        if cell.request.url and not cell.request.launch:
+        if cell.settings.url and not cell.settings.launch:
             raise InputError("on a cluster, another project's server needs `launch`.")
-        return str(resources_for(cell.request.device, self._nodes))
+        return str(resources_for(cell.settings.device, self._nodes))
 
     def run(
         self, cells: Sequence[Cell], folder: Path, out: Path, progress: Progress, on_end: Callable[[Cell, Ending], None]
     ) -> None:
         task, pending = self._ray.remote(_measure_on_worker), {}
         for cell in cells:
-            resources = resources_for(cell.request.device, self._nodes)
-            arguments = [*cell.request.arguments(), f"--device={'cuda:0' if 'num_gpus' in resources else 'cpu'}"]
-            if cell.request.url:
+            resources = resources_for(cell.settings.device, self._nodes)
+            arguments = [*cell.settings.arguments(), f"--device={'cuda:0' if 'num_gpus' in resources else 'cpu'}"]
+            if cell.settings.url:
                 # Launched servers would fight over their port, so each takes its node's cores too.
                 resources["num_cpus"] = _cores_of_a_node(resources, self._nodes)
             options = {**resources, "max_retries": _RETRIES, "name": cell.label}

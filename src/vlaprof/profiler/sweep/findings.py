@@ -114,7 +114,7 @@ def _outcome(cell: CellResult) -> str:
 
 
 def _result(cell: Cell) -> CellResult:
-    record, limits = cell.record, cell.request.limits()
+    record, limits = cell.record, cell.settings.limits()
     met = record is not None and not cell.fault and all(budget.met for budget in judge(limits, record.summary))
     return CellResult(
         values=cell.values,
@@ -133,9 +133,9 @@ def _result(cell: Cell) -> CellResult:
 def _step_costs(cells: Sequence[Cell]) -> Iterator[StepCost]:
     groups: dict[tuple[tuple[str, str], ...], dict[int, float]] = defaultdict(dict)
     for cell in cells:
-        if "steps" in cell.values and cell.request.steps and cell.record and cell.record.summary.latency_p95_ms:
+        if "steps" in cell.values and cell.settings.steps and cell.record and cell.record.summary.latency_p95_ms:
             others = tuple(pair for pair in cell.values.items() if pair[0] != "steps")
-            groups[others][cell.request.steps] = percentile(cell.record.samples.request_ms, 50)
+            groups[others][cell.settings.steps] = percentile(cell.record.samples.request_ms, 50)
     for others, medians_ms in groups.items():
         if len(medians_ms) > 1:
             yield _fit(dict(others), medians_ms)

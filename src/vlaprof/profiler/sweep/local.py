@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from vlaprof.profiler.measure.child_run import ChildRun, Ending
 from vlaprof.profiler.measure.devices.lanes import Lane, find_lanes, lanes_for
 from vlaprof.profiler.measure.devices.nvml import Nvml
+from vlaprof.profiler.measure.processes.child_run import ChildRun, Ending
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.settings import CELL_VARIABLE
 from vlaprof.profiler.sweep.cells import Cell
@@ -15,7 +15,7 @@ from vlaprof.protocols.errors import InputError
 
 class LocalRunner:
     def __init__(self, cells: Sequence[Cell], nvml: Nvml | None) -> None:
-        choices = {cell.request.device for cell in cells}
+        choices = {cell.settings.device for cell in cells}
         every = find_lanes([], nvml) if "auto" in choices else []
         automatic = [lane.device for lane in lanes_for("auto", every)] if every else []
         # Only the devices in use divide the cores.
@@ -28,7 +28,7 @@ class LocalRunner:
         }
 
     def describe_device(self, cell: Cell) -> str:
-        lane = self._by_choice[cell.request.device][0]
+        lane = self._by_choice[cell.settings.device][0]
         return f"{lane.model}, {len(lane.cores)} cores" if lane.device == "cpu" else lane.model
 
     def run(
@@ -53,18 +53,18 @@ class LocalRunner:
 
     def _free_lane(self, cell: Cell, busy: list[tuple[Cell, Lane]]) -> Lane | None:
         # Servers that are launched for one URL would fight over its port.
-        if cell.request.url and any(other.request.url == cell.request.url for other, _ in busy):
+        if cell.settings.url and any(other.settings.url == cell.settings.url for other, _ in busy):
             return None
         taken = {core for _, lane in busy for core in lane.cores}
-        return next((lane for lane in self._by_choice[cell.request.device] if not lane.cores & taken), None)
+        return next((lane for lane in self._by_choice[cell.settings.device] if not lane.cores & taken), None)
 
 
 def _start(cell: Cell, lane: Lane, folder: Path, out: Path) -> ChildRun:
-    request = cell.request
+    settings = cell.settings
     # A server that is running already has its device.
-    device = lane.device if request.policy or request.launch else request.device
+    device = lane.device if settings.policy or settings.launch else settings.device
     try:
-        arguments = [*request.arguments(), f"--device={device}", f"--out={out}"]
+        arguments = [*settings.arguments(), f"--device={device}", f"--out={out}"]
         return ChildRun(arguments, lane.cores, folder, {CELL_VARIABLE: cell.key})
     except OSError as error:
         raise InputError(f"Cannot start {cell.label}: {error.strerror}.") from error

@@ -18,7 +18,7 @@ _MOST_NAMED_LINES = 9
 
 def render_page(sweep: Sweep, findings: Findings) -> str:
     records = [cell.record for cell in sweep.cells if cell.record]
-    budgets = sweep.cells[0].request
+    budgets = sweep.cells[0].settings
     plots = [
         _plot(findings, "latency_p95_ms", "L95, ms", budgets.max_p95_ms),
         _plot(findings, "peak_memory_gib", "M, GiB", budgets.max_memory_gib),

@@ -42,9 +42,9 @@ def plan(sweep: Sweep, describe_device: Callable[[Cell], str]) -> None:
                 json.dumps([facts, cell.values.get("device")], sort_keys=True).encode()
             ).hexdigest()
             varied = [f"{key}={value}" for key, value in cell.values.items() if key not in ("name", "policy")]
-            base = cell.request.name or default_name
-            named = [cell.values["policy"]] if cell.request.name and "policy" in cell.values else []
-            cell.request = cell.request.model_copy(update={"name": " ".join([base, *named, *varied])})
+            base = cell.settings.name or default_name
+            named = [cell.values["policy"]] if cell.settings.name and "policy" in cell.values else []
+            cell.settings = cell.settings.model_copy(update={"name": " ".join([base, *named, *varied])})
         _reuse_records(sweep)
 
 
@@ -59,28 +59,28 @@ def _in_folder(folder: Path) -> Iterator[None]:
 
 
 def _inspect(cell: Cell) -> tuple[str, dict[str, Any]]:
-    request = cell.request
-    overrides = request.model_dump(include={"precision", "requests", "warmup"})
-    protocol = load_protocol(request.protocol, integration_steps=request.steps, **overrides)
-    shared: dict[str, Any] = {"protocol": protocol, "checkpoints": request.checkpoint, "options": request.options}
-    if request.policy:
-        policy, server = plan_server(RunSettings(policy=request.policy, python=request.python, **shared))
+    settings = cell.settings
+    overrides = settings.model_dump(include={"precision", "requests", "warmup"})
+    protocol = load_protocol(settings.protocol, integration_steps=settings.steps, **overrides)
+    shared: dict[str, Any] = {"protocol": protocol, "checkpoints": settings.checkpoint, "options": settings.options}
+    if settings.policy:
+        policy, server = plan_server(RunSettings(policy=settings.policy, python=settings.python, **shared))
         name, checkpoints, code = policy.default_name, map(Path, server.source.checkpoints), [server.source.path or ""]
         protocol = protocol.with_values(
             cameras=protocol.cameras or (server.default_inputs.cameras if protocol.frames else None)
         )
     else:
-        name, checkpoints, launch = str(request.api), map(locate, request.checkpoint), request.launch_command()
-        where: dict[str, Any] = {"url": request.url, "api": request.api, "launch": launch, "pid": request.pid}
-        check_attach(AttachSettings(**where, launches=request.launches or 1, **shared))
+        name, checkpoints, launch = str(settings.api), map(locate, settings.checkpoint), settings.launch_command()
+        where: dict[str, Any] = {"url": settings.url, "api": settings.api, "launch": launch, "pid": settings.pid}
+        check_attach(AttachSettings(**where, launches=settings.launches or 1, **shared))
         code = [word for word in shlex.split(launch or "") if word.endswith((".py", ".sh", ".yaml", ".yml"))]
     return name, {
-        "settings": request.model_dump(exclude=_NOT_MEASURED),
+        "settings": settings.model_dump(exclude=_NOT_MEASURED),
         "protocol": protocol.model_dump(),
         "frames": FixedInputs(protocol).sha256() if protocol.frames else None,
-        "scoring": load_scoring(Path(request.scoring) if request.scoring else None).model_dump(),
+        "scoring": load_scoring(Path(settings.scoring) if settings.scoring else None).model_dump(),
         "code": [sha256(Path(file)) for file in code if Path(file).is_file()],
-        "paths in options": [_pointed_at(value) for value in request.options.values()],
+        "paths in options": [_pointed_at(value) for value in settings.options.values()],
         "checkpoints": [_contents(checkpoint) for checkpoint in checkpoints],
     }
 

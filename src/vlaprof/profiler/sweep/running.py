@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from datetime import datetime, timezone
 
-from vlaprof.profiler.measure.child_run import Ending
 from vlaprof.profiler.measure.devices.nvml import open_nvml
+from vlaprof.profiler.measure.processes.child_run import Ending
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.store import RecordSlot, read_record
 from vlaprof.profiler.sweep import cluster
@@ -21,7 +21,7 @@ def run_sweep(sweep: Sweep, ray_address: str | None, progress: Progress) -> None
         if ray_address:
             runner = stack.enter_context(cluster.connect(ray_address))
         else:
-            on_cpu = all(cell.request.device == "cpu" for cell in sweep.cells)
+            on_cpu = all(cell.settings.device == "cpu" for cell in sweep.cells)
             runner = LocalRunner(sweep.cells, None if on_cpu else stack.enter_context(open_nvml()))
         progress.phase("Checking every cell")
         plan(sweep, runner.describe_device)

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vlaprof.profiler.sweep.cells import SUBSTITUTED, Cell, CellRequest
+from vlaprof.profiler.sweep.cells import SUBSTITUTED, Cell, CellSettings
 from vlaprof.protocols.errors import InputError
 from vlaprof.protocols.model import explain
 from vlaprof.protocols.protocol import precision_name
@@ -50,8 +50,8 @@ def read_sweep(path: Path, out: Path | None = None) -> Sweep:
     cells = []
     for places in itertools.product(*(range(len(values)) for values in axes.values())):
         chosen = dict(zip(axes, places, strict=True))
-        request = _request(settings, {key: axes[key][place] for key, place in chosen.items()}, path)
-        cells.append(Cell({key: labels[key][place] for key, place in chosen.items()}, request))
+        cell_settings = _cell_settings(settings, {key: axes[key][place] for key, place in chosen.items()}, path)
+        cells.append(Cell({key: labels[key][place] for key, place in chosen.items()}, cell_settings))
     return Sweep(path.stem, folder, (out or folder / Path(own_out or "records").expanduser()).absolute(), cells)
 
 
@@ -124,7 +124,7 @@ def _require_a_changing_server(settings: dict[str, Any], axes: dict[str, list[An
             raise InputError(f"{path}: varying {key} does not change another's server. Put {{{key}}} in its launch.")
 
 
-def _request(settings: dict[str, Any], chosen: dict[str, Any], path: Path) -> CellRequest:
+def _cell_settings(settings: dict[str, Any], chosen: dict[str, Any], path: Path) -> CellSettings:
     values = {**settings, **chosen}
     options = _options(values.pop("options", {}))
     if isinstance(options, dict):
@@ -132,10 +132,10 @@ def _request(settings: dict[str, Any], chosen: dict[str, Any], path: Path) -> Ce
             key.partition(".")[2]: values.pop(key) for key in list(values) if key.startswith("options.")
         }
     try:
-        return CellRequest.model_validate({**values, "options": options})
+        return CellSettings.model_validate({**values, "options": options})
     except ValidationError as error:
         hint = " A list of values goes under matrix." if isinstance(error.errors()[0]["input"], list) else ""
-        raise InputError(f"{path}: {explain(error, [*CellRequest.model_fields, 'matrix', 'out'])}.{hint}") from error
+        raise InputError(f"{path}: {explain(error, [*CellSettings.model_fields, 'matrix', 'out'])}.{hint}") from error
 
 
 def _options(written: Any) -> Any:

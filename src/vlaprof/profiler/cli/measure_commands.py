@@ -1,4 +1,4 @@
-"""The commands that start or reach a server. Each imports what it needs when it runs."""
+"""The commands that start or reach a server."""
 
 import os
 import sys

@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from vlaprof.profiler.measure import guard
 from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.measure.processes import guard
 
 _EXIT_WAIT_S = 10.0
 _PR_SET_CHILD_SUBREAPER = 36

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vlaprof.profiler.measure.process_group import GuardedProcess
+from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.progress import PROGRESS_INTERVAL_VARIABLE
 
 # Unlike `-m`, this keeps the working folder off the import path.

@@ -1,4 +1,4 @@
-"""The commands that help to choose among models and settings. Each imports what it needs when it runs."""
+"""The commands that help to choose among models and settings."""
 
 from pathlib import Path
 from typing import Annotated

@@ -10,7 +10,7 @@ Text = Annotated[str, Field(min_length=1, max_length=2000, pattern=r"^[^\x00-\x1
 _Positive = Annotated[float, Field(gt=0, le=1e6)]
 
 
-class Request(Model):
+class Flags(Model):
     """Each field is the flag of the same name."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -38,11 +38,9 @@ class Request(Model):
     max_memory_gib: _Positive | None = None
     min_d: float | None = Field(default=None, ge=0, le=100)
 
-    def flags(self) -> list[str]:
+    def to_flags(self) -> list[str]:
         """All but the device, which is the starter's to assign. They use "=", so that no value can pass for a flag."""
-        single = self.model_dump(
-            include=Request.model_fields.keys() - {"checkpoint", "options", "device", "shared_gpu"}
-        )
+        single = self.model_dump(include=Flags.model_fields.keys() - {"checkpoint", "options", "device", "shared_gpu"})
         pairs = [(key.replace("_", "-"), value) for key, value in single.items() if value is not None]
         pairs += [("checkpoint", path) for path in self.checkpoint]
         pairs += [("option", f"{key}={value}") for key, value in self.options.items()]
