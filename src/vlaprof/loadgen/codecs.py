@@ -42,7 +42,8 @@ class JsonCodec:
 def _decoded(format_name: str, decode: Callable[[], Any]) -> Any:
     try:
         return decode()
-    except (ValueError, TypeError, KeyError, RecursionError, OverflowError, EOFError, SyntaxError) as error:
+    # NumPy parses an npy header as Python, so damage there raises errors of many kinds.
+    except Exception as error:
         raise WrongApiError(f"The reply is not {format_name} with numeric arrays ({str(error)[:200]}).") from error
 
 
