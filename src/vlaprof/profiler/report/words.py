@@ -48,7 +48,7 @@ def workload(record: Record) -> str:
         " + ".join(f"{count} × {size}" for size, count in sizes.items()) or "no camera",
         f"state {protocol.state_dim}",
         *stated("precision", str(protocol.precision)),
-        *stated("integration_steps", f"{protocol.integration_steps} steps"),
+        *stated("integration_steps", f"{protocol.integration_steps} step{'s' * (protocol.integration_steps != 1)}"),
         *stated("prediction_horizon", f"predicts {protocol.prediction_horizon}"),
         *stated("execution_horizon", f"executes {protocol.execution_horizon}"),
         *([f"{record.workload.api} API"] if record.policy.kind == "server" else []),

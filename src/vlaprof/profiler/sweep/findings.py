@@ -148,7 +148,7 @@ def _fit(values: dict[str, str], medians_ms: dict[int, float]) -> StepCost:
     if per_step_ms * (max(medians_ms) - min(medians_ms)) < 0.05 * slowest_ms:
         missing = "it does not rise with the steps. Does the policy apply them?"
     elif misfit_ms > _MOST_MISFIT * slowest_ms or fixed_ms < 0:
-        missing = f"it is up to {number(max(misfit_ms, -fixed_ms))} ms off a straight line from a fixed cost."
+        missing = f"no cost a step, as a straight line misses by {number(max(misfit_ms, -fixed_ms))} ms."
     else:
         return StepCost(values=values, points=len(medians_ms), fixed_ms=fixed_ms, per_step_ms=per_step_ms, missing=None)
     return StepCost(values=values, points=len(medians_ms), fixed_ms=None, per_step_ms=None, missing=missing)
