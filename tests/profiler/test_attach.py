@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import socket
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -157,6 +159,15 @@ def test_an_extra_frame_is_not_taken_for_the_next_reply():
 def test_a_forwarders_pid_is_refused():
     with running("openpi") as (server, _), running("relay", server.rpartition(":")[2]) as (address, pid):
         result = attach(address, "openpi", "--pid", pid)
+    assert result.code == 2 and "passes the requests on" in result.err
+
+
+def test_a_launched_script_that_wraps_a_tunnel_is_refused(tmp_path):
+    (tmp_path / "ssh").symlink_to(sys.executable)
+    with running("openpi") as (server, _):
+        address, tunnel = launchable("relay", server.rpartition(":")[2], python=tmp_path / "ssh")
+        launch = f"PYTHONPATH={sysconfig.get_path('purelib')} sh -c '{tunnel}; true'"
+        result = attach(address, "openpi", "--device", "cpu", "--launch", launch)
     assert result.code == 2 and "passes the requests on" in result.err
 
 

@@ -10,7 +10,8 @@ import psutil
 from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.protocols.control import RECORDED_VARIABLES, Runtime
 
-_RELAYS = ("docker-proxy", "rootlessport", "rootlesskit", "ssh", "sshd", "kubectl", "socat", "nginx", "haproxy")
+_TUNNELS = ("docker-proxy", "rootlessport", "rootlesskit", "ssh", "kubectl")
+_PROXIES = ("sshd", "socat", "nginx", "haproxy")
 _LIBRARIES = {
     "torch": "libtorch",
     "jax": "/jaxlib/",
@@ -71,10 +72,20 @@ def outward_connections(pid: int) -> set[tuple[str, int]]:
 
 def is_a_relay(pid: int, connections_before: set[tuple[str, int]] | None) -> bool:
     """A forwarder is known by its name, or by the connection that it opened when we opened ours."""
-    with suppress(psutil.Error):
-        if psutil.Process(pid).name() in _RELAYS:
-            return True
+    for process in process_tree(pid):
+        with suppress(psutil.Error):
+            # A script may wrap a tunnel. A proxy under it, though, is usually in front of a server beside it.
+            if process.name() in (_TUNNELS + _PROXIES if process.pid == pid else _TUNNELS) and _listens(process):
+                return True
     return connections_before is not None and bool(outward_connections(pid) - connections_before)
+
+
+def _listens(process: psutil.Process) -> bool:
+    try:
+        return any(each.status == psutil.CONN_LISTEN for each in process.net_connections("tcp"))
+    # Docker's forwarder belongs to root, so its name has to do.
+    except psutil.AccessDenied:
+        return True
 
 
 def _in_a_container(pid: int) -> bool:
