@@ -1,6 +1,7 @@
 """`ab`: measures two policies in short turns, so that whatever the host does, it does to both."""
 
 import math
+import random
 import secrets
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -111,9 +112,11 @@ def _take_turns(first: Measurement, second: Measurement, rules: Rules) -> None:
             one.companion, other.companion = other, one
             other.rest()
             request_s = max(one.request_s, other.request_s)
-            length = min(_LONGEST_TURN, max(_SHORTEST_TURN, math.ceil(_TURN_S / request_s)))
-            turns = [one, other]
+            usual_length = min(_LONGEST_TURN, max(_SHORTEST_TURN, math.ceil(_TURN_S / request_s)))
+            turns, lengths = [one, other], random.Random(len(first.sessions))
             while any(len(session.timed) < session.requests for session in turns):
+                # With turns of one length, a stall in every Nth request could always fall on the untimed lead.
+                length = usual_length + lengths.randint(-1, 1)
                 for session in turns:
                     session.wake(lead_request=request_s < _NEEDS_NO_LEAD_S)
                     session.time(min(length, session.requests - len(session.timed)))

@@ -54,6 +54,20 @@ def test_turns_tell_a_small_change_from_none_on_a_host_that_comes_and_goes(seed)
     assert grown.worse == ["memory"] and "M is 20% larger" in grown.explanation
 
 
+@pytest.mark.parametrize(("level_ms", "period"), [(28, 10), (28, 5), (60, 6), (12, 10)])
+def test_a_stall_that_comes_at_fixed_intervals_cannot_hide_in_the_untimed_requests(level_ms, period):
+    for phase in range(period):
+        clock, spec = FakeClock(), Spec(policy="fake", launches=3, requests=100)
+
+        def latency_ms(total, _, phase=phase):
+            return level_ms * (1 + (total % period == phase))
+
+        sides = [fake_deployment(clock, spec, lambda: latency_ms) for _ in range(2)]
+        outcome = run_pairs((Order(spec=spec), Order(spec=spec)), sides, Rules(), Progress(), clock)
+        stalled = np.array(outcome.new.record.samples.request_ms) > 1.5 * level_ms
+        assert stalled.mean() == pytest.approx(1 / period, rel=0.25)
+
+
 def test_looking_after_every_pair_does_not_raise_the_false_alarms():
     random = np.random.default_rng(0)
     trials = random.lognormal(0, 0.05, (400, 15))
