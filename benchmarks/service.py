@@ -24,7 +24,7 @@ WAITS = {"sleep_ms": 20, "jitter": 0.05}
 
 
 def fill(folder):
-    record = verify(run(folder, POLICY))
+    record = verify(run(folder, POLICY, "--launches", 3, "--requests", 100))
     fields = {key: getattr(record, key) for key in Evidence.model_fields}
     for number in range(RECORDS - 1):
         changes = {"name": f"checkpoint-{number}", "created": record.created - timedelta(hours=number)}
