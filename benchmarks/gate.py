@@ -32,7 +32,8 @@ def trial(options, stat, host):
     try:
         started_s = time.monotonic()
         result = vlaprof.ab(POLICY, new={"options": options}, stat=stat, device="cpu")
-        print(f"  {time.monotonic() - started_s:.0f} s, {result.old.launches} pairs: {result.explanation}", flush=True)
+        took = f"{time.monotonic() - started_s:.0f} s, {result.old.launches} pairs"
+        print(f"  {result.verdict} after {took}: {result.explanation}", flush=True)
         return result.verdict
     finally:
         load.kill()
