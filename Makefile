@@ -31,7 +31,9 @@ schema: .venv/installed
 
 benchmarks: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements.txt
-	for name in accuracy overhead mlperf scaling service; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	status=0; for name in accuracy overhead mlperf scaling service; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
