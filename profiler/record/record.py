@@ -131,7 +131,8 @@ def _inconsistencies(record: Record) -> Iterator[str]:
         yield f"its checks do not follow from its raw readings ({', '.join(differing)})"
     if (record.status == "incomplete") != bool(record.fault):
         yield "its status does not agree with its fault"
-    stated, computed = record.summary.model_dump(mode="json"), summarise(record, checks).model_dump(mode="json")
+    stated = record.summary.model_dump(mode="json")
+    computed = summarise(record, checks, allow_for_host=not is_format_1).model_dump(mode="json")
     if is_format_1:
         computed = format_1.summary_from(computed, record.protocol)
     # The reasons are prose, which a later release may word differently.

@@ -18,13 +18,17 @@ def percentile(values: Sequence[float], percent: int) -> float:
     return sorted(values)[max(1, -(-percent * len(values) // 100)) - 1]
 
 
-def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
-    """A 95% interval for the p95 of the pooled launches."""
+def p95_interval(launches: Sequence[Sequence[float]], allow_for_host: bool = True) -> Interval:
+    """A 95% interval for the p95 of the pooled launches. Record format 1 did not allow for the host."""
     pooled = [value for launch in launches for value in launch]
     if len(launches) == 1:
         return _rank_interval(pooled, correlation_time(pooled))
-    # Launches are independent, so their spread shows the correlation inside them as well as their differences.
-    (low, high), p95, (down, up) = _rank_interval(pooled, 1), percentile(pooled, 95), _launch_margins(launches)
+    # The launches' spread shows the correlation inside them as well as their differences.
+    (low, high), p95 = _rank_interval(pooled, 1), percentile(pooled, 95)
+    # They all met the host of the same minute, which no number of them averages out. By the next minute it can
+    # have moved as far as their medians did.
+    host_margin = _reach(launches, 50) if allow_for_host else 0.0
+    down, up = (math.hypot(margin, host_margin) for margin in _launch_margins(launches))
     return low and max(min(low, p95 / math.exp(down)), min(pooled)), high and max(high, p95 * math.exp(up))
 
 
@@ -34,10 +38,14 @@ def _launch_margins(launches: Sequence[Sequence[float]]) -> tuple[float, float]:
     Where launches differ by more than requests do, the true p95 lies about 2 deviations out among them, beyond
     what a few have shown. So above, the uncertainty of that deviation counts too.
     """
-    count = len(launches)
-    spread = float(np.std([math.log(percentile(launch, 95)) for launch in launches], ddof=1))
-    reach = float(stdtrit(count - 1, 1 - _TAIL)) * spread
+    count, reach = len(launches), _reach(launches, 95)
     return reach * math.sqrt(1 / count), reach * math.sqrt(1 / count + 2 / (count - 1))
+
+
+def _reach(launches: Sequence[Sequence[float]], percent: int) -> float:
+    """How far the logarithm of one launch's percentile plausibly lies from that of all."""
+    spread = float(np.std([math.log(percentile(launch, percent)) for launch in launches], ddof=1))
+    return float(stdtrit(len(launches) - 1, 1 - _TAIL)) * spread
 
 
 def _rank_interval(values: Sequence[float], stride: float) -> Interval:

@@ -17,7 +17,7 @@ Measured = tuple[float, None] | tuple[None, str]
 """A value, or the reason for having none."""
 
 
-def summarise(evidence: Evidence, checks: Sequence[Check]) -> Summary:
+def summarise(evidence: Evidence, checks: Sequence[Check], allow_for_host: bool = True) -> Summary:
     launches = evidence.samples.launches
     measured: dict[str, Measured] = {
         "weights_gb": _withheld(checks, "weights_gb") or _weights_gb(evidence, main_only=False),
@@ -32,7 +32,7 @@ def summarise(evidence: Evidence, checks: Sequence[Check]) -> Summary:
     }
     values = {key: value for key, (value, _) in measured.items()}
     missing = {key: reason for key, (_, reason) in measured.items() if reason}
-    interval_ms = _interval_ms(evidence, missing)
+    interval_ms = _interval_ms(evidence, missing, allow_for_host)
     method = basis = None
     if values["peak_memory_gib"] is None:
         missing["memory_method"] = missing["memory_basis"] = "M is absent."
@@ -125,12 +125,12 @@ def _keeping_up(evidence: Evidence, interval_ms: Interval, missing: dict[str, st
     return found
 
 
-def _interval_ms(evidence: Evidence, missing: dict[str, str]) -> Interval:
+def _interval_ms(evidence: Evidence, missing: dict[str, str], allow_for_host: bool) -> Interval:
     if "latency_p95_ms" in missing:
         missing["latency_p95_interval_ms"] = "L95 is absent."
         return None, None
     request_ms = evidence.samples.request_ms
-    interval_ms = p95_interval(evidence.samples.by_launch(request_ms))
+    interval_ms = p95_interval(evidence.samples.by_launch(request_ms), allow_for_host)
     if None in interval_ms and len(request_ms) < LEAST_FOR_UPPER_END:
         missing["latency_p95_interval_ms"] = (
             f"There are too few requests for an upper bound. Use --requests {LEAST_SCORED_REQUESTS}."

@@ -48,3 +48,16 @@ def test_launches_carry_their_differences_into_an_interval_with_both_ends(launch
     intervals = [p95_interval(latencies_ms(random, launches, 500, rho, spread, launch_spread)) for _ in range(1000)]
     assert np.mean([covers(interval, true_p95_ms(spread, launch_spread)) for interval in intervals]) >= 0.92
     assert all(None not in interval for interval in intervals)
+
+
+@pytest.mark.parametrize("launches", [3, 8, 20])
+def test_the_interval_allows_for_a_host_that_is_the_same_for_all_launches_and_differs_between_runs(launches):
+    random = np.random.default_rng(0)
+    runs = (latencies_ms(random, launches, 70, spread=0.03, launch_spread=0.02) for _ in range(500))
+    intervals = [p95_interval((np.array(run) * random.lognormal(0, 0.02)).tolist()) for run in runs]
+    assert np.mean([covers(interval, true_p95_ms(0.03, np.hypot(0.02, 0.02))) for interval in intervals]) >= 0.92
+
+
+def test_a_pattern_that_every_launch_repeats_is_not_taken_for_the_hosts_doing():
+    episodes_ms = list(range(10, 110)) * 4
+    assert p95_interval([episodes_ms] * 3) == pytest.approx((104, 104), abs=2)
