@@ -198,7 +198,8 @@ def _what_would_settle(ratio: Ratio, limit: float, launches: int, paired: bool, 
             if needed
             else ""
         )
-        return more or f"The change is too near the limit for this much noise.{' Try --stat p50.' * (stat == 'p95')}"
+        by_median = " Try --stat p50, which decides sooner but can pass a worse tail." * (stat == "p95")
+        return more or f"The change is too near the limit for this much noise.{by_median}"
     if ratio.host_margin >= gap or (needed is None and launches > 2):
         more = " Failing that, use --launches 5 or more." * (launches < 5)
         return f"This host changes too much from one moment to the next. `vlaprof ab` measures both in turns.{more}"

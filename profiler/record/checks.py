@@ -451,4 +451,4 @@ def launch_spread(evidence: Evidence) -> _Outcome | None:
     p95s_ms = [percentile(launch, 95) for launch in samples.by_launch(samples.request_ms)]
     found = f"The launches' own p95s run from {min(p95s_ms):,.1f} to {max(p95s_ms):,.1f} ms"
     differ = max(p95s_ms) - min(p95s_ms) > max(_LAUNCH_SPREAD_SHARE * min(p95s_ms), _DRIFT_FLOOR_MS)
-    return _warning(f"{found}, which widens the interval. More launches narrow it." * differ, f"{found}.")
+    return _warning(f"{found}, which widens the interval." * differ, f"{found}.")
