@@ -16,8 +16,8 @@ from lerobot.policies.utils import prepare_observation_for_inference
 
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.loadgen.sender import Clock, Sender
-from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.protocol import Protocol
 
 WARMUP = 10

@@ -10,9 +10,9 @@ import mlperf_loadgen as loadgen
 from support import our_server
 
 from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.loadgen.sender import Clock, Sender, send_timed
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.protocol_file import load_protocol
 
 REQUESTS = 500

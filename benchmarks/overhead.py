@@ -19,9 +19,9 @@ from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from support import our_server
 
 from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.protocol import Protocol
 
 TARGETS = {(224, 224): 4.0, (480, 640): 2.2}

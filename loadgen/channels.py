@@ -9,9 +9,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
+from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, shortened
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
 from vlaprof.loadgen.endpoint import TOKEN_VARIABLE, Endpoint
-from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, shortened
 
 
 class WebSocket:

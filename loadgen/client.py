@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from vlaprof.common.errors import PolicyError
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 
 MAX_REPLY_BYTES = 64 * 2**20

@@ -13,7 +13,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from vlaprof.protocols.errors import WrongApiError
+from vlaprof.common.errors import WrongApiError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from vlaprof.protocols.errors import ConnectionLostError, InputError, NotListeningError
-from vlaprof.protocols.privacy import URL_LOGIN
+from vlaprof.common.errors import ConnectionLostError, InputError, NotListeningError
+from vlaprof.common.privacy import URL_LOGIN
 
 TOKEN_VARIABLE = "VLAPROF_TOKEN"
 # Servers print the address that they bind, and `localhost` may try IPv6 first.

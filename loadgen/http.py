@@ -9,10 +9,10 @@ from typing import cast
 
 import httpx
 
+from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, shortened
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
 from vlaprof.loadgen.endpoint import TOKEN_VARIABLE
 from vlaprof.loadgen.transport import DirectTransport, Parts
-from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, shortened
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from vlaprof.common.errors import PolicyError, shortened
 from vlaprof.loadgen.client import Reply
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.protocols import wire
-from vlaprof.protocols.errors import PolicyError, shortened
 from vlaprof.protocols.observation import Observation
 
 _ASK_FOR_BINARY = {"parameters": {"binary_data_output": True}}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from vlaprof.protocols.link import Link
+from vlaprof.loadgen.link_settings import Link
 
 _READ_BYTES = 2**17
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from vlaprof.loadgen.client import Client, ReplyValidator
-from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import MAX_REQUESTS
 

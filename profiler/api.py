@@ -13,6 +13,7 @@ from typing import Any, cast
 import cloudpickle
 from pydantic import Field
 
+from vlaprof.common.errors import InputError, PolicyError, VlaprofError
 from vlaprof.profiler.compare import comparison
 from vlaprof.profiler.compare.comparability import conditions
 from vlaprof.profiler.compare.comparison import Comparison
@@ -24,7 +25,6 @@ from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.report.terminal import ProgressLine
 from vlaprof.profiler.report.words import checkpoint_of
 from vlaprof.profiler.spec import read_pair, read_rules, read_spec, respell
-from vlaprof.protocols.errors import InputError, PolicyError, VlaprofError
 
 RecordOrPath = Record | str | os.PathLike[str]
 

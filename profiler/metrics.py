@@ -11,11 +11,11 @@ from prometheus_client import CollectorRegistry, write_to_textfile
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.record.figures import HEADLINES, L95, Headline
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.report.digest import Digest
-from vlaprof.protocols.errors import InputError
 
 LABELS = ("name", "protocol", "precision", "steps", "pacing", "device")
 MOST_SERIES = 500

@@ -18,10 +18,11 @@ from pydantic import (
     model_validator,
 )
 
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.link import Link
-from vlaprof.protocols.model import WHOLE, Changed, Model, explain
-from vlaprof.protocols.privacy import Redactor
+from vlaprof.common.errors import InputError
+from vlaprof.common.model import AnyModel, Model
+from vlaprof.common.privacy import Redactor
+from vlaprof.common.validation import WHOLE, explain
+from vlaprof.loadgen.link_settings import Link
 from vlaprof.protocols.protocol import MAX_REQUESTS, PRECISIONS, precision_name
 
 Spelling = Literal["flag", "key", "label"]
@@ -399,11 +400,11 @@ def read_rules(values: Mapping[str, Any]) -> Rules:
     return _read(Rules, values)
 
 
-def _read(model: type[Changed], values: Mapping[str, Any]) -> Changed:
+def _read(model: type[AnyModel], values: Mapping[str, Any]) -> AnyModel:
     try:
         return model.model_validate(dict(values))
     except ValidationError as error:
-        problems = explain(error, model.model_fields, lambda key: flag(key) if key in model.model_fields else key)
+        problems = str(explain(error, model.model_fields, keys_are_settings=True))
         raise InputError(problems[0].upper() + problems[1:] + "." * (problems[-1] not in ".?")) from error
 
 
@@ -432,6 +433,11 @@ def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     # Whoever sets the sides apart means to compare across whatever follows from that.
     is_meant = any(key not in ("policy", "checkpoint", "name", "python") for key in (*old, *new))
     return specs[0], specs[1], rules.changed(vary=["all"]) if is_meant else rules
+
+
+def as_label(key: str) -> str:
+    """The spelling for someone who filled in a form."""
+    return f"“{(SETTINGS | RULE_SETTINGS)[key].label}”"
 
 
 def respell(message: str, spelling: Spelling) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
-from vlaprof.protocols.errors import InputError
+from vlaprof.common.errors import InputError
 
 _SEPARATORS = (",", ";", "\t", "|")
 _MOST_TITLE_ROWS = 30

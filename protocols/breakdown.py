@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from vlaprof.protocols.model import Model
+from vlaprof.common.model import Model
 
 Look = Literal["nothing", "calls", "times", "operators", "synchronisations", "work"]
 """What the server watches in the requests that follow."""

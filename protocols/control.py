@@ -1,13 +1,14 @@
 """What the profiler and its own server tell each other apart from inference, and how that settles the protocol."""
 
-import os
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import JsonValue, ValidationError
 
-from vlaprof.protocols.errors import PolicyError
-from vlaprof.protocols.model import Model, explain
+from vlaprof.common.errors import ErrorReport, PolicyError
+from vlaprof.common.folders import cache_folder
+from vlaprof.common.model import Model
+from vlaprof.common.validation import explain
 from vlaprof.protocols.protocol import Arrays, Cameras, Count, History, Precision, Protocol, StateDim, StateParts
 
 STATUS_PATH = "/vlaprof/status"
@@ -92,9 +93,8 @@ class Description(Model):
 
 
 class Status(Model):
-    state: Literal["loading", "ready", "failed", "refused"]
-    """`refused` is for bad input, such as an unknown option."""
-    error: str | None = None
+    state: Literal["loading", "ready", "failed"]
+    error: ErrorReport | None = None
     description: Description = Description()
     can_reset: bool = False
     load_s: float | None = None
@@ -144,10 +144,6 @@ class Runtime(Model):
 
     def only_torch_allocates(self) -> bool:
         return bool(self.allocator) and self.jax is None and not set(self.gpu_runtimes) & set(OWN_ALLOCATORS)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlaprof"
 
 
 def demo_weights_file(options: dict[str, str]) -> Path:

@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 from pydantic import JsonValue
 
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import suggest
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import suggest
 from vlaprof.protocols.observation import ARRAYS, IMAGES, Observation
 from vlaprof.protocols.protocol import MAX_REQUEST_BYTES, Input, Protocol
 

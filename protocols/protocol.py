@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_serializer, model_validator
 
-from vlaprof.protocols.model import WHOLE, Model
+from vlaprof.common.model import Model
+from vlaprof.common.validation import WHOLE
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REQUESTS = 1_000_000

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import explain
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import explain
 from vlaprof.protocols.protocol import PRECISIONS, Protocol
 
 MAX_FILE_BYTES = 2**20

@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from vlaprof import __version__
+from vlaprof.common.errors import PolicyError
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.control import ServerSpec, resolve
-from vlaprof.protocols.errors import PolicyError
 from vlaprof.servers import runtime
 from vlaprof.servers.infer_route import InferRoute, send_error, with_direct_bodies
 from vlaprof.servers.metrics import ServerMetrics
@@ -90,7 +90,9 @@ def _add_public_routes(
 ) -> None:
     def require_ready() -> None:
         if runner.status.state != "ready":
-            raise HTTPException(503, runner.status.error or "The policy is still loading.")
+            raise HTTPException(
+                503, str(runner.status.error.message) if runner.status.error else "The policy is still loading."
+            )
 
     @api.get("/v2/health/live")
     async def live() -> dict[str, bool]:

@@ -5,7 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from vlaprof.protocols.errors import VlaprofError, shortened
+from vlaprof.common.errors import VlaprofError, shortened
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|RESOURCE_EXHAUSTED|can't allocate memory|ALLOC_FAILED", re.I)
 _NOT_THE_USERS = (

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from starlette.types import Receive, Scope, Send
 
+from vlaprof.common.errors import PolicyError
 from vlaprof.protocols import wire
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import MAX_REQUEST_BYTES, describe_cameras
 from vlaprof.servers.metrics import ServerMetrics
@@ -105,7 +105,7 @@ class InferRoute:
         body = direct_body or await _read_body(headers, receive, self._buffers)
         status = self._runner.status
         if status.state != "ready":
-            raise RefusedError(503, status.error or "The policy is still loading.")
+            raise RefusedError(503, str(status.error.message) if status.error else "The policy is still loading.")
         request = wire.decode("inputs", body, headers.get(_HEADER_LENGTH))
         observation = wire.observation_from(request.tensors, self._runner.exact_inputs)
         if not self._runner.exact_inputs:

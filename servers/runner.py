@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
+from vlaprof.common.errors import ErrorReport, InputError, PolicyError
+from vlaprof.common.validation import explain
 from vlaprof.protocols.control import Description, ServerSpec, Status, resolve
-from vlaprof.protocols.errors import InputError, PolicyError
-from vlaprof.protocols.model import explain
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Input
 from vlaprof.servers import runtime
@@ -50,7 +50,7 @@ class PolicyRunner:
                 description = _describe(self._policy)
         except PolicyError as error:
             refused = isinstance(error.__cause__, InputError)
-            self.status = Status(state="refused" if refused else "failed", error=str(error))
+            self.status = Status(state="failed", error=ErrorReport.of(InputError(error.message) if refused else error))
         else:
             # The profiler reports a policy that does not fit its protocol.
             with suppress(PolicyError):

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from tests.records import make_record
+from vlaprof.common.errors import PolicyError
 from vlaprof.loadgen import codecs
 from vlaprof.profiler.compare.ratio import unpaired_ratio
 from vlaprof.profiler.record.record import json_schema, to_json
 from vlaprof.profiler.record.statistics import p95_interval, percentile
 from vlaprof.profiler.record.store import parse_record
 from vlaprof.protocols import wire
-from vlaprof.protocols.errors import PolicyError
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 SCHEMA = jsonschema.Draft202012Validator(json_schema())

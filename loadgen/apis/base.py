@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import JsonValue
 
+from vlaprof.common.errors import InputError, PolicyError, WrongApiError, shortened
+from vlaprof.common.validation import suggest
 from vlaprof.loadgen.client import Greeting, Reply
 from vlaprof.loadgen.codecs import JsonCodec, MsgpackCodec
 from vlaprof.loadgen.endpoint import Endpoint
-from vlaprof.protocols.errors import InputError, PolicyError, WrongApiError, shortened
 from vlaprof.protocols.layout import Layout
-from vlaprof.protocols.model import suggest
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from vlaprof.common.errors import ConnectionLostError, InputError, PolicyError, WrongApiError
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots, entry, numeric, optional, server_error
 from vlaprof.loadgen.channels import ZeroMq
 from vlaprof.loadgen.client import Greeting
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import ConnectionLostError, InputError, PolicyError, WrongApiError
 from vlaprof.protocols.protocol import Camera, Protocol
 
 # The server names the parts of its state and not their widths. These are those of the stock embodiments.

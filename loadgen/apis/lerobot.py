@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from vlaprof.common.errors import InputError, NoReplyError, NotListeningError, PolicyError
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import Api, Template, camera_slots, entry, numeric, optional, server_error, simple_values
 from vlaprof.loadgen.client import Greeting, Reply
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import InputError, NoReplyError, NotListeningError, PolicyError
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Camera, Protocol
 

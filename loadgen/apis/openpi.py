@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from vlaprof.common.errors import InputError, NoReplyError, WrongApiError, shortened
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import (
     MessageApi,
@@ -21,7 +22,6 @@ from vlaprof.loadgen.apis.base import (
 from vlaprof.loadgen.channels import WebSocket
 from vlaprof.loadgen.client import Greeting
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import InputError, NoReplyError, WrongApiError, shortened
 from vlaprof.protocols.protocol import Camera, Protocol
 
 _ARENA_KEYS = {"needs_wrist_camera", "n_external_cameras", "action_space"}

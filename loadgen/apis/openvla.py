@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from vlaprof.common.errors import PolicyError, shortened
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots
 from vlaprof.loadgen.client import Greeting
 from vlaprof.loadgen.endpoint import Endpoint
 from vlaprof.loadgen.http import HttpConnection
-from vlaprof.protocols.errors import PolicyError, shortened
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from vlaprof.common.errors import PolicyError, WrongApiError
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots, entry, server_error, simple_values
 from vlaprof.loadgen.channels import WebSocket
 from vlaprof.loadgen.client import Greeting
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import PolicyError, WrongApiError
 from vlaprof.protocols.protocol import Protocol
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import suggest
 from vlaprof.loadgen.apis.base import Api
 from vlaprof.loadgen.apis.gr00t import Gr00t
 from vlaprof.loadgen.apis.lerobot import LeRobot
@@ -11,8 +13,6 @@ from vlaprof.loadgen.apis.openwam import OpenWam
 from vlaprof.loadgen.apis.triton import Triton
 from vlaprof.loadgen.apis.vla_eval import VlaEval
 from vlaprof.loadgen.apis.xpolicylab import XPolicyLab
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import suggest
 
 APIS: dict[str, type[Api]] = {
     "openpi": OpenPi,

@@ -7,12 +7,12 @@ from urllib.parse import quote
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from vlaprof.common.errors import InputError, NotListeningError, PolicyError, WrongApiError
 from vlaprof.loadgen.apis.base import Api, Template, camera_slots
 from vlaprof.loadgen.client import Greeting, Reply
 from vlaprof.loadgen.http import HttpConnection, HttpStatusError
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.protocols import control, wire
-from vlaprof.protocols.errors import InputError, NotListeningError, PolicyError, WrongApiError
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Array, Camera, Protocol
 
@@ -95,7 +95,7 @@ class Triton(Api):
         if status.state == "loading":
             raise NotListeningError("The server is still loading its policy.")
         if status.error:
-            raise PolicyError(status.error)
+            raise PolicyError(status.error.message)
         return status
 
     def default_inputs(self) -> Protocol:

@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 from vlaprof import __version__
+from vlaprof.common.errors import WrongApiError
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import MessageApi, Template, entry, optional, server_error, simple_values
 from vlaprof.loadgen.channels import WebSocket
 from vlaprof.loadgen.client import Greeting
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import WrongApiError
 from vlaprof.protocols.protocol import Protocol
 
 _HELLO = {"harness_version": f"vlaprof {__version__}", "protocol_version": 1}

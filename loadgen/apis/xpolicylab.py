@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from vlaprof.common.errors import InputError, WrongApiError
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import (
     MessageApi,
@@ -19,7 +20,6 @@ from vlaprof.loadgen.apis.base import (
 from vlaprof.loadgen.channels import WebSocket
 from vlaprof.loadgen.client import Greeting
 from vlaprof.protocols.control import Description
-from vlaprof.protocols.errors import InputError, WrongApiError
 from vlaprof.protocols.protocol import Protocol
 
 _CAMERAS = ("cam_head", "cam_left_wrist", "cam_right_wrist", "cam_wrist", "cam_third_view")

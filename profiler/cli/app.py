@@ -11,11 +11,11 @@ from typing import Annotated, Any
 import typer
 
 from vlaprof import __version__
+from vlaprof.common.errors import VlaprofError
+from vlaprof.common.privacy import Redactor
 from vlaprof.profiler.cli import choice_commands, machine_commands, measure_commands, record_commands
 from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
 from vlaprof.profiler.report import terminal
-from vlaprof.protocols.errors import VlaprofError
-from vlaprof.protocols.privacy import Redactor
 
 app = typer.Typer(
     help="Measure a robot policy's weight size W, peak memory M and p95 latency L95, with a record to check.",

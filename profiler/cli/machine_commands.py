@@ -69,7 +69,7 @@ def selftest(
     """Check the measurements on this device against policies of known time and memory. Exit 1 if one is off."""
     from contextlib import closing
 
-    from vlaprof.profiler.measure.selftest import selftest as run_cases
+    from vlaprof.profiler.drivers.selftest import selftest as run_cases
 
     with closing(terminal.ProgressLine()) as line:
         result = run_cases(device, python, out, Progress(line))

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.cli import options
 from vlaprof.profiler.report import terminal
 from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, Rules, Spec, flag, read_pair, read_spec
-from vlaprof.protocols.errors import InputError
 
 _ARGUMENTS, _REQUIRED = ("policy", "url"), ("policy", "url", "api")
 

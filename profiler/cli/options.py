@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.spec import SETTINGS
-from vlaprof.protocols.errors import InputError
 
 
 def positive(value: float | None) -> float | None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from vlaprof.common.model import Model
 from vlaprof.profiler.record.record import Record
-from vlaprof.protocols.model import Model
 
 
 class ActionDifference(Model):

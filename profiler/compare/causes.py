@@ -1,8 +1,8 @@
 """Which stage or part of the policy accounts for a change in latency."""
 
+from vlaprof.common.model import Model
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.protocols.model import Model
 
 
 class StageChange(Model):

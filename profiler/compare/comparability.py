@@ -6,10 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import suggest
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Evidence
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import suggest
 from vlaprof.protocols.protocol import describe_cameras
 
 _ALIASES = {

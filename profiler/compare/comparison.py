@@ -6,6 +6,8 @@ from operator import truediv
 from statistics import median
 from typing import Any, Literal
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.model import Model
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
 from vlaprof.profiler.compare.causes import PartChange, StageChange, moved_part, moved_stage
 from vlaprof.profiler.compare.comparability import MEMORY_BASIS, describe_difference, read_names, require_alike
@@ -17,8 +19,6 @@ from vlaprof.profiler.record.schema import Interval, SourceFile
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.spec import Rules
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import Model
 
 Verdict = Literal["regression", "no_regression", "cannot_tell"]
 EXIT_CODES: dict[Verdict, int] = {"no_regression": 0, "regression": 1, "cannot_tell": 4}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.profiler.jobs.scheduler import Scheduler, Task
 from vlaprof.profiler.jobs.worker import Ending, Worker
 from vlaprof.profiler.measure.devices.machine import cpu_model
@@ -18,7 +19,6 @@ from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.measure.measurement import Order
 from vlaprof.profiler.record.store import keep
 from vlaprof.profiler.spec import Spec
-from vlaprof.protocols.errors import InputError, PolicyError
 
 _RETRIES = 3
 _TYPE_PREFIX = "accelerator_type:"

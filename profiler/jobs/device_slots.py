@@ -5,9 +5,9 @@ import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.devices.nvml import Gpu, Nvml
 from vlaprof.profiler.measure.devices.selection import open_target, visible_gpus
-from vlaprof.protocols.errors import InputError
 
 
 @dataclass(frozen=True)

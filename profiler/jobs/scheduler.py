@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.jobs.device_slots import DeviceSlot, slots_for
 from vlaprof.profiler.jobs.worker import Ending, Worker
 from vlaprof.profiler.measure.measurement import Order
 from vlaprof.profiler.measure.progress import Step
 from vlaprof.profiler.spec import Spec
-from vlaprof.protocols.errors import InputError
 
 
 @dataclass(eq=False)

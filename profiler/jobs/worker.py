@@ -14,16 +14,16 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from vlaprof.common.errors import InputError, PolicyError, VlaprofError, printable
+from vlaprof.common.model import Model
 from vlaprof.profiler.compare.comparison import Comparison
-from vlaprof.profiler.compare.turns import measure_in_turns
+from vlaprof.profiler.drivers.turns import measure_in_turns
 from vlaprof.profiler.measure.measurement import Order, Outcome, measure
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
 from vlaprof.profiler.measure.progress import Listener, Progress, Step
 from vlaprof.profiler.metrics import check_textfile, write_textfile
 from vlaprof.profiler.record.record import Record
-from vlaprof.protocols.errors import InputError, PolicyError, VlaprofError, printable
-from vlaprof.protocols.model import Model
 
 # Unlike `-m`, this keeps the working folder off the import path.
 _START = "import sys; del sys.path[0]; from vlaprof.profiler.jobs.worker import main; main()"

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vlaprof.common.errors import PolicyError
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.record.readings import ActionSample
-from vlaprof.protocols.errors import PolicyError
 
 _OBSERVATIONS = 3
 _SLOW_S = 1.0

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from functools import cache
 from statistics import median
 
+from vlaprof.common.errors import PolicyError
+from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.protocols.breakdown import Breakdown, Look, MemoryShare
 from vlaprof.protocols.control import BREAKDOWN_PATH
-from vlaprof.protocols.errors import PolicyError
-from vlaprof.protocols.privacy import Redactor
 
 _TIMING_S, _LEAST_TURNS, _MOST_TURNS = 3.0, 4, 40
 _MOST_STEPS = 3

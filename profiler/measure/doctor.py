@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from os import getpid
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.devices.nvml import Gpu, open_nvml
 from vlaprof.profiler.measure.devices.selection import open_target, visible_gpus
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
 from vlaprof.profiler.measure.processes.interpreter import describe_torch, find_interpreter
 from vlaprof.protocols.control import PolicyKind, Runtime
-from vlaprof.protocols.errors import InputError
 
 _POLICIES: dict[PolicyKind, str] = {"file": "Policy files", "demo": "The demo", "lerobot": "LeRobot"}
 

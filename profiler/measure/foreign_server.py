@@ -12,6 +12,14 @@ from typing import IO
 
 import psutil
 
+from vlaprof.common.errors import (
+    ConnectionLostError,
+    InputError,
+    NoReplyError,
+    NotListeningError,
+    PolicyError,
+    WrongApiError,
+)
 from vlaprof.loadgen.apis.base import Api
 from vlaprof.loadgen.apis.registry import open_api
 from vlaprof.loadgen.client import Client, Greeting
@@ -29,14 +37,6 @@ from vlaprof.profiler.measure.weights.locating import locate
 from vlaprof.profiler.record.schema import Device, Policy
 from vlaprof.profiler.spec import Spec
 from vlaprof.protocols.control import Runtime
-from vlaprof.protocols.errors import (
-    ConnectionLostError,
-    InputError,
-    NoReplyError,
-    NotListeningError,
-    PolicyError,
-    WrongApiError,
-)
 from vlaprof.protocols.layout import Layout
 from vlaprof.protocols.protocol import Protocol
 

@@ -9,9 +9,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from vlaprof import __version__
+from vlaprof.common.errors import CheckError, InputError, PolicyError
+from vlaprof.common.model import Model
 from vlaprof.loadgen.sender import Clock
+from vlaprof.profiler.drivers.capacity import find_most_robots
 from vlaprof.profiler.measure.breakdown import at_the_timed_speed, completed
-from vlaprof.profiler.measure.capacity import find_most_robots
 from vlaprof.profiler.measure.devices.machine import describe_host
 from vlaprof.profiler.measure.devices.selection import exclusive
 from vlaprof.profiler.measure.devices.sensors import look_for_other_processes
@@ -36,8 +38,6 @@ from vlaprof.profiler.record.store import RecordSlot, keep
 from vlaprof.profiler.record.summary import summarise
 from vlaprof.profiler.spec import Rules, Spec
 from vlaprof.protocols.breakdown import Breakdown
-from vlaprof.protocols.errors import CheckError, InputError, PolicyError
-from vlaprof.protocols.model import Model
 
 DEFAULT_MAX_TIME_S = 45.0
 _NARROW_SHARE = 0.05

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from vlaprof.protocols.episodes.opening import Episodes
-from vlaprof.protocols.episodes.replay import RecordedInputs
-from vlaprof.protocols.frames import cameras_in
-from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.loadgen.observations.episodes.opening import Episodes
+from vlaprof.loadgen.observations.episodes.replay import RecordedInputs
+from vlaprof.loadgen.observations.frames import cameras_in
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.protocol import Protocol
 
 

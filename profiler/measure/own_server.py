@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 import vlaprof
+from vlaprof.common.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
+from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
@@ -32,8 +34,6 @@ from vlaprof.profiler.spec import Spec
 from vlaprof.protocols import control
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import resolve
-from vlaprof.protocols.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
-from vlaprof.protocols.privacy import Redactor
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, preset_names
 
@@ -113,8 +113,8 @@ class OwnServer(Server):
                 if status.state == "ready":
                     self.load_s = status.load_s
                     return Greeting(status.description, status.can_reset)
-                if status.state != "loading":
-                    raise (InputError if status.state == "refused" else PolicyError)(status.error)
+                if status.error:
+                    raise status.error.as_error()
             on_wait()
             time.sleep(0.02)
         raise NoReplyError(f"The policy had not loaded after {timeout_s:g} s.")

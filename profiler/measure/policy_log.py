@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import vlaprof
-from vlaprof.protocols.privacy import Redactor
+from vlaprof.common.privacy import Redactor
 
 KEPT_BYTES = 2**20
 """Of the start, and again of the end."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.weights.files import sha256
 from vlaprof.profiler.measure.weights.locating import locate, locate_lerobot
 from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec import Spec
 from vlaprof.protocols.control import PolicySource
-from vlaprof.protocols.errors import InputError
 
 _POLICY_FILE = re.compile(r"(?P<path>.+\.py)(:(?P<function>\w+))?", re.DOTALL)
 _UNTELLING_FOLDERS = ("pretrained_model", "checkpoints")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from vlaprof.protocols.model import Model
+from vlaprof.common.model import Model
 
 
 class Step(Model):

@@ -10,6 +10,8 @@ from typing import IO
 
 import psutil
 
+from vlaprof.common.errors import InputError, PolicyError
+from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.measure.devices.selection import Target
@@ -21,8 +23,6 @@ from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec import Spec
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Runtime
-from vlaprof.protocols.errors import InputError, PolicyError
-from vlaprof.protocols.privacy import Redactor
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol
 

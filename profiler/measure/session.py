@@ -11,11 +11,14 @@ from typing import IO
 
 import psutil
 
+from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.loadgen.action_queue import (
     ReplySize,
 )
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
 from vlaprof.loadgen.link import EmulatedLink
+from vlaprof.loadgen.link_settings import Link
+from vlaprof.loadgen.observations.episodes.replay import Place, RecordedInputs
 from vlaprof.loadgen.robots import Fleet, RobotSample
 from vlaprof.loadgen.sender import Clock, Sample, Sender, send_timed, warm_up
 from vlaprof.profiler.measure.action_sample import sample_actions
@@ -34,9 +37,6 @@ from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.spec import MOST_ROBOTS, Spec
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Resolved, Runtime, resolve, with_reply_length
-from vlaprof.protocols.episodes.replay import Place, RecordedInputs
-from vlaprof.protocols.errors import InputError, PolicyError
-from vlaprof.protocols.link import Link
 
 LEAST_LAUNCHES = 3
 _READING_INTERVAL_S = 1.0

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from vlaprof.common.privacy import Redactor
 from vlaprof.profiler.record.schema import Evidence
-from vlaprof.protocols.privacy import Redactor
 
 _FREE_TEXT = (
     "name", "fault", "command", "environment", "runtime_settings", "scoring.version",
     "protocol.name", "protocol.instruction", "protocol.frames", "protocol.episodes", "protocol.layout",
     "policy.source", "policy.options", "policy.details", "policy.warnings", "policy.source_files.path",
-    "weights.files.path", "weights.skipped.path", "weights.skipped.reason", "weights.absent",
+    "weights.files.path", "weights.skipped.path", "weights.skipped.reason", "weights.absent_reason.values",
     "workload.replay.names", "samples.actions.absent",
     "breakdown.notes", "breakdown.next_steps", "breakdown.modules.path",
     "breakdown.parts.path", "breakdown.memory.part", "breakdown.operators.name",

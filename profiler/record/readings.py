@@ -1,12 +1,14 @@
 """The raw readings in a record, from which its summary is computed."""
 
 from collections.abc import Sized
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, computed_field, model_validator
 
+from vlaprof.common.model import Model
+from vlaprof.profiler.record.absences import Absence
+from vlaprof.profiler.record.reasons import Reason, because
 from vlaprof.protocols.control import AllocatorStats, JaxStats
-from vlaprof.protocols.model import Model
 
 MemoryMethod = Literal[
     "resident_peak",
@@ -35,13 +37,31 @@ class SkippedFile(Model):
     reason: str
 
 
-class Weights(Model):
+class MayBeAbsent(Model):
+    absent_reason: Reason | None = None
+    """Why these readings give no figure."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def absent(self) -> str | None:
+        """The same reason in words."""
+        return None if self.absent_reason is None else str(self.absent_reason)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_the_words(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        if stored.get("absent") and not stored.get("absent_reason"):
+            stored = stored | {"absent_reason": because(Absence.AS_WRITTEN, text=stored["absent"])}
+        return {key: value for key, value in stored.items() if key != "absent"}
+
+
+class Weights(MayBeAbsent):
     basis: Literal["observed", "declared"] = "declared"
     """Whether the server was seen to open these files, or they are those that were named."""
     files: list[WeightFile] = []
     skipped: list[SkippedFile] = []
-    absent: str | None = None
-    """Why the files are not the policy's whole weights."""
 
 
 class Snapshot(Model):
@@ -62,12 +82,10 @@ class DriverReadings(Model):
     """Of the whole device."""
 
 
-class MemorySpan(Model):
+class MemorySpan(MayBeAbsent):
     """The server's memory over one phase of a launch."""
 
     method: MemoryMethod | None = None
-    absent: str | None = None
-    """Why no method gave a figure."""
     held_bytes: list[NonNegativeInt] = []
     """Read between requests. The last reading ends the span."""
     after_requests: list[NonNegativeInt] = []

@@ -14,14 +14,14 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from vlaprof.common.errors import CheckError, InputError
+from vlaprof.common.validation import explain
 from vlaprof.profiler.record import format_1
 from vlaprof.profiler.record.checks import run_checks
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.schema import SCHEMA_VERSION, Budget, BudgetName, Check, Evidence, Summary
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.record.summary import judge, summarise
-from vlaprof.protocols.errors import CheckError, InputError
-from vlaprof.protocols.model import explain
 
 _FIRST_KEYS = ("schema_version", "id", "name", "created", "status", "fault", "summary", "budgets", "checks")
 
@@ -37,6 +37,10 @@ class Record(Evidence):
     checks: list[Check]
     budgets: list[Budget]
     _trace: bytes | None = None
+    _document: dict[str, Any] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and self.id == other.id
 
     def carry_trace(self, folder: Path) -> None:
         """Takes the breakdown's trace out of its folder, so that `save` can write it beside the record."""
@@ -79,7 +83,7 @@ class Record(Evidence):
 
 
 def json_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Record.model_json_schema()}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Record.model_json_schema(mode="serialization")}
 
 
 def seal(evidence: Evidence, limits: Mapping[BudgetName, float]) -> Record:
@@ -99,7 +103,7 @@ def seal(evidence: Evidence, limits: Mapping[BudgetName, float]) -> Record:
 
 def to_json(record: Record) -> str:
     # An older record does not gain the keys that were added since, which would change its id.
-    document = record.model_dump(mode="json", exclude_unset=True)
+    document = record._document or record.model_dump(mode="json")
     return json.dumps({key: document[key] for key in _FIRST_KEYS} | document, indent=1)
 
 
@@ -120,6 +124,7 @@ def verify(document: dict[str, Any]) -> Record:
         raise CheckError(f"it does not follow the schema of a record: {explain(error)}") from error
     if problems := list(_inconsistencies(record)):
         raise CheckError("; ".join(problems))
+    record._document = document
     return record
 
 

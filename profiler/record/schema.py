@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, JsonValue, model_validator
 
+from vlaprof.common.model import Model
+from vlaprof.loadgen.link_settings import Link
 from vlaprof.profiler.record.readings import MemoryBasis, MemoryMethod, Samples, Weights
 from vlaprof.profiler.record.scoring import Figure, Scoring
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Source
-from vlaprof.protocols.link import Link
-from vlaprof.protocols.model import Model
 from vlaprof.protocols.protocol import Protocol
 
 SCHEMA_VERSION: Literal[2] = 2

@@ -6,8 +6,9 @@ from typing import Literal, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import Model, explain
+from vlaprof.common.errors import InputError
+from vlaprof.common.model import Model
+from vlaprof.common.validation import explain
 from vlaprof.protocols.protocol_file import read_mapping
 
 Figure = Literal["weights_gb", "peak_memory_gib", "latency_p95_ms"]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from vlaprof.common.errors import CheckError, InputError, VlaprofError
+from vlaprof.common.folders import cache_folder
 from vlaprof.profiler.record.record import Record, file_stem, verify, write_atomically
 from vlaprof.profiler.record.schema import SCHEMA_VERSION
-from vlaprof.protocols.control import cache_folder
-from vlaprof.protocols.errors import CheckError, InputError, VlaprofError
 
 DEFAULT_FOLDER = "records"
 MAX_RECORD_BYTES = 256 * 2**20

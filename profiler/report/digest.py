@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
+from vlaprof.common.model import Model
 from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import CheckStatus, Summary
 from vlaprof.profiler.report import words
-from vlaprof.protocols.model import Model
 
 
 class Digest(Model):

@@ -10,11 +10,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import suggest
 from vlaprof.profiler.scorecard.deployment import Pick, find_deployments
 from vlaprof.profiler.scorecard.scores import ScoredUnit, score_unit
 from vlaprof.profiler.scorecard.units import Table, check_profile
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import suggest
 
 
 class Reason(BaseModel):

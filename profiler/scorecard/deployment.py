@@ -6,11 +6,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.compare.comparability import platform_of
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.store import read_folder
 from vlaprof.profiler.scorecard.units import Unit
-from vlaprof.protocols.errors import InputError
 from vlaprof.protocols.protocol import precision_name
 
 

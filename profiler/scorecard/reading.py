@@ -14,11 +14,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import explain
 from vlaprof.profiler.record.scoring import FIGURES, Anchors, Scoring
 from vlaprof.profiler.scorecard.units import MOST_UNITS, SCENES, Table, Unit, check_profile, make_units
 from vlaprof.profiler.spreadsheet import column_key, find_header, raw_rows, read_text
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import explain
 
 MAX_FILE_BYTES = 8 * 2**20
 _ANCHOR_KEYS = dict(zip(FIGURES, ("checkpoint_gb", "inference_peak_gib", "policy_p95_ms"), strict=True))

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.model import Model
 from vlaprof.profiler.record.scoring import Anchors, Scoring, load_scoring
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import Model
 
 MOST_UNITS = 2000
 SCENES = ("clean", "randomized")

@@ -7,12 +7,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
+from vlaprof.common.errors import InputError, printable
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.catalogue import Catalogue, Selection
 from vlaprof.profiler.service.job_store import Job, JobRequest, QueueFullError, State
 from vlaprof.profiler.service.jobs import JobQueue
-from vlaprof.protocols.errors import InputError, printable
 
 
 class Refusal(BaseModel):

@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 
 from vlaprof import __version__
+from vlaprof.common.errors import InputError, VlaprofError
 from vlaprof.profiler.jobs.device_slots import find_slots
 from vlaprof.profiler.jobs.scheduler import LocalScheduler
 from vlaprof.profiler.measure.devices.nvml import open_nvml
@@ -34,7 +35,6 @@ from vlaprof.profiler.service.pages import page_routes
 from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.service.rendering import page, refusal
 from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, respell
-from vlaprof.protocols.errors import InputError, VlaprofError
 
 _SHORTEST_TOKEN = 16
 _CATCH_UP_INTERVAL_S = 30.0

@@ -13,14 +13,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from vlaprof import __version__
+from vlaprof.common.errors import InputError, VlaprofError, printable
+from vlaprof.loadgen.observations.frames import natural_order
 from vlaprof.profiler.record.record import Record, file_stem, write_atomically
 from vlaprof.profiler.record.store import parse_record, read_record, record_files
 from vlaprof.profiler.record.summary import judge
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.database import transaction
 from vlaprof.profiler.service.job_store import NoRoomError
-from vlaprof.protocols.errors import InputError, VlaprofError, printable
-from vlaprof.protocols.frames import natural_order
 
 _READ_BUDGET_S = 0.2
 _CLOCK_SLACK = timedelta(hours=1)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from starlette.datastructures import FormData
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.privacy import REDACTED
 from vlaprof.profiler.measure.policy_source import find_policy
 from vlaprof.profiler.measure.server import protocol_of
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.service.job_store import JobRequest
 from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, Rules, Setting, Spec, read_rules, read_spec, respell
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.privacy import REDACTED
 
 _FIRST = ("policy", "checkpoint", "protocol", "device", "name", "options", "breakdown")
 _NEW_SIDE = {

@@ -12,13 +12,13 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.service import job_form
 from vlaprof.profiler.service.job_store import Job, NoRoomError, QueueFullError, State
 from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.offers import find_offers
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.spec import respell
-from vlaprof.protocols.errors import InputError
 from vlaprof.protocols.protocol import PRECISIONS
 from vlaprof.protocols.protocol_file import preset_names
 

@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, create_model
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.model import Model
+from vlaprof.common.privacy import Redactor
 from vlaprof.profiler.compare.comparison import Verdict
 from vlaprof.profiler.measure.progress import Step
 from vlaprof.profiler.service.database import transaction
 from vlaprof.profiler.spec import SETTINGS, Rules, Settings, Spec, Text
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import Model
-from vlaprof.protocols.privacy import Redactor
 
 State = Literal["queued", "running", "done", "failed", "cancelled", "interrupted"]
 MOST_QUEUED = 100

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.jobs.device_slots import DeviceSlot
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Task
 from vlaprof.profiler.jobs.worker import Ending
@@ -18,7 +19,6 @@ from vlaprof.profiler.report.comparison_words import title
 from vlaprof.profiler.service.job_store import Job, JobRequest, JobStore, NoRoomError, State
 from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, Spec, flag, read_pair, read_spec, respell
-from vlaprof.protocols.errors import InputError
 
 _INTERRUPTED = "The service stopped while this job was running. Submit it again."
 _TRIAL_BYTES = 2**17

@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from vlaprof.protocols.errors import InputError, printable
-from vlaprof.protocols.frames import natural_order
+from vlaprof.common.errors import InputError, printable
+from vlaprof.loadgen.observations.frames import natural_order
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import read_mapping
 

@@ -10,6 +10,8 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFi
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from pydantic import ValidationError
 
+from vlaprof.common.errors import InputError, VlaprofError
+from vlaprof.common.validation import explain
 from vlaprof.profiler.compare.comparability import MEMORY_BASIS, differences_between, read_names
 from vlaprof.profiler.compare.comparison import compare
 from vlaprof.profiler.record.record import Record
@@ -20,8 +22,6 @@ from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.rendering import page, render
 from vlaprof.profiler.service.trend import training_step, trends_of
 from vlaprof.profiler.spec import read_rules
-from vlaprof.protocols.errors import InputError, VlaprofError
-from vlaprof.protocols.model import explain
 
 _MOST_GROUPS, _MOST_TREND_POINTS, _RECENT_JOBS = 6, 200, 3
 Many = Annotated[list[str] | None, Query()]

@@ -6,10 +6,10 @@ Running a policy runs its code, so every path must lie under the operator's fold
 import re
 from pathlib import Path
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import suggest
 from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.spec import Spec
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import suggest
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
 _LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")

@@ -7,10 +7,10 @@ from typing import Any
 from fastapi import Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
+from vlaprof.common.errors import printable
 from vlaprof.profiler.measure.progress import duration
 from vlaprof.profiler.report.html import template_environment
 from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, respell
-from vlaprof.protocols.errors import printable
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/openapi.json")
 

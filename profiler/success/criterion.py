@@ -6,10 +6,11 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError, model_validator
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.model import Model
+from vlaprof.common.validation import explain
 from vlaprof.profiler.spreadsheet import column_key
 from vlaprof.profiler.success.reading import Results, amount, truth
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import Model, explain
 from vlaprof.protocols.protocol import Count
 from vlaprof.protocols.protocol_file import read_mapping
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.success.criterion import Criterion
 from vlaprof.profiler.success.reading import KNOWN_COLUMNS, Results, amount, label, truth, whole
-from vlaprof.protocols.errors import InputError
 
 Key = tuple[str, str, str, str, str]
 """The suite, scene, category, task and episode. In a chain, the last two are the sequence and the position."""

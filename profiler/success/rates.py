@@ -8,11 +8,11 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
+from vlaprof.common.errors import InputError
+from vlaprof.loadgen.observations.frames import natural_order
 from vlaprof.profiler.success.criterion import load_criterion
 from vlaprof.profiler.success.episodes import GROUPS, Episodes, Key, count_once
 from vlaprof.profiler.success.reading import read_results
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.frames import natural_order
 
 _Z = 1.959963984540054
 _LEAST_EPISODES, _LEAST_SINGLE_EPISODES = 30, 100

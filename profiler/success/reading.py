@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.validation import suggest
 from vlaprof.profiler.spreadsheet import column_key, find_header, raw_rows, read_text
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.model import suggest
 
 Value = TypeVar("Value")
 _MOST_BYTES = 2**29

@@ -6,6 +6,7 @@ from statistics import linear_regression
 
 from pydantic import BaseModel
 
+from vlaprof.common.errors import CheckError, PolicyError
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
 from vlaprof.profiler.measure.measurement import limits_of
 from vlaprof.profiler.record.figures import HEADLINES, L95, D, M, W, number, span
@@ -15,7 +16,6 @@ from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.record.summary import judge
 from vlaprof.profiler.spec import respell
 from vlaprof.profiler.sweep.sweep_file import Cell, Sweep
-from vlaprof.protocols.errors import CheckError, PolicyError
 
 _MOST_MISFIT = 0.1
 

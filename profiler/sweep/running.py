@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.jobs import cluster
 from vlaprof.profiler.jobs.device_slots import slots_in_use
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Scheduler, Task
@@ -31,7 +32,6 @@ from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.record.store import RecordSlot, read_folder
 from vlaprof.profiler.spec import SETTINGS, Spec, respell
 from vlaprof.profiler.sweep.sweep_file import Cell, Sweep
-from vlaprof.protocols.errors import InputError
 
 _CHANGE_FIGURES = {key for key, setting in SETTINGS.items() if setting.changes_figures}
 

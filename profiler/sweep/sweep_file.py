@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.privacy import Redactor
+from vlaprof.loadgen.observations.frames import natural_order
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.spec import Spec, read_rules, read_spec
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.frames import natural_order
-from vlaprof.protocols.privacy import Redactor
 from vlaprof.protocols.protocol import precision_name
 from vlaprof.protocols.protocol_file import Blank, read_mapping, without_blanks
 

@@ -15,8 +15,8 @@ from statistics import fmean, median
 from typing import Any
 from unittest.mock import patch
 
+from vlaprof.common.errors import shortened
 from vlaprof.protocols.breakdown import Breakdown, Look, MemoryShare, Synchronisation
-from vlaprof.protocols.errors import shortened
 from vlaprof.servers import runtime
 from vlaprof.servers.breakdown import parts, tensors, trace
 from vlaprof.servers.breakdown.calls import Call, Recorder

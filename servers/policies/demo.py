@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from vlaprof.common.errors import InputError
 from vlaprof.protocols.control import demo_weights_file
-from vlaprof.protocols.errors import InputError
 from vlaprof.protocols.observation import STATE, Observation, flattened
 from vlaprof.protocols.protocol import Protocol, precision_name
 from vlaprof.servers.policies.demo_model import ACTION_DIM, SIZES, STATE_SLOTS, DemoVla

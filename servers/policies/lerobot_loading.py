@@ -15,7 +15,7 @@ from lerobot.configs.policies import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.utils import import_utils
 
-from vlaprof.protocols.errors import InputError, PolicyError
+from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.servers.policies.loading import TORCH_DTYPE_NAMES, Settings
 
 # The first that a config has is its number of steps for the actions. A world model has another for its video.

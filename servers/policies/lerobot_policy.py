@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from lerobot.policies.utils import prepare_observation_for_inference
 
-from vlaprof.protocols.errors import PolicyError
+from vlaprof.common.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Camera, precision_name
 from vlaprof.servers.policies import lerobot_loading

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from vlaprof.common.errors import InputError, PolicyError
+from vlaprof.common.validation import suggest
 from vlaprof.protocols.control import Description, ServerSpec, resolve
-from vlaprof.protocols.errors import InputError, PolicyError
-from vlaprof.protocols.model import suggest
 from vlaprof.servers.runtime import gpu_problem
 
 TORCH_DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}

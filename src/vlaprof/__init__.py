@@ -8,10 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError
     from vlaprof.profiler.api import ab, attach, compare, load, measure, table
     from vlaprof.profiler.compare.comparison import Comparison
     from vlaprof.profiler.record.record import Record
-    from vlaprof.protocols.errors import CheckError, InputError, PolicyError, VlaprofError
 
 __version__ = "0.2.0"
 __all__ = [
@@ -25,7 +25,7 @@ if not TYPE_CHECKING:
         """Imports on first use, so that `import vlaprof` costs nothing."""
         if name not in __all__:
             raise AttributeError(f"module 'vlaprof' has no attribute '{name}'")
-        module = "vlaprof.protocols.errors" if name.endswith("Error") else "vlaprof.profiler.api"
+        module = "vlaprof.common.errors" if name.endswith("Error") else "vlaprof.profiler.api"
         return getattr(importlib.import_module(module), name)
 
     def __dir__() -> list[str]:

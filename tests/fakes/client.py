@@ -3,8 +3,8 @@
 import numpy as np
 
 from vlaprof.loadgen.client import Reply
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.loadgen.sender import Sender
-from vlaprof.protocols.inputs import FixedInputs
 from vlaprof.protocols.protocol import Camera, Protocol
 
 INPUTS = FixedInputs(Protocol(state_dim=2, cameras={"top": Camera(height=16, width=16)}))

@@ -6,8 +6,8 @@ import msgpack
 import numpy as np
 import pytest
 
+from vlaprof.common.errors import PolicyError
 from vlaprof.loadgen import codecs
-from vlaprof.protocols.errors import PolicyError
 
 
 class Touches:

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
 from vlaprof.loadgen.http import HttpConnection
-from vlaprof.protocols.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
 
 OK = b"HTTP/1.1 200 OK\r\n"
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from vlaprof.protocols.errors import InputError
-from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.common.errors import InputError
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.layout import Layout
 from vlaprof.protocols.protocol import Protocol
 

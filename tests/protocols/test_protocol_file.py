@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from vlaprof.protocols.errors import InputError
+from vlaprof.common.errors import InputError
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
 CLEAN = "cameras:\n  head: {height: 480, width: 640}\nstate_dim: 14\nprecision: bf16\nrequests: 200\n"

@@ -1,7 +1,7 @@
 import pytest
 
+from vlaprof.common.errors import PolicyError
 from vlaprof.protocols.control import Description, resolve, with_reply_length
-from vlaprof.protocols.errors import PolicyError
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol
 

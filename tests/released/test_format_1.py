@@ -8,9 +8,9 @@ import jsonschema
 import pytest
 
 from tests.support import service, vlaprof, wait_for, write_policy
+from vlaprof.common.errors import CheckError
 from vlaprof.profiler.record.record import content_id, json_schema, to_json
 from vlaprof.profiler.record.store import parse_record, read_record
-from vlaprof.protocols.errors import CheckError
 
 RELEASED = Path(__file__).with_name("format-1")
 RECORDS = sorted((RELEASED / "records").glob("*.json"))

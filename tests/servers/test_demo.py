@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlaprof.protocols.inputs import FixedInputs
+from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.protocol_file import load_protocol
 from vlaprof.servers.policies.demo import DemoPolicy
 from vlaprof.servers.policies.demo_model import SIZES, DemoVla

@@ -6,8 +6,8 @@ from typing import Any
 
 import pynvml
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.record.readings import SensorReading
-from vlaprof.protocols.errors import InputError
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")

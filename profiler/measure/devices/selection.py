@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.devices import cuda_order, machine
 from vlaprof.profiler.measure.devices.nvml import Gpu, Nvml, open_nvml
 from vlaprof.profiler.record.schema import Device
-from vlaprof.protocols.errors import InputError
 
 _CHOICE = re.compile(r"auto|cpu|cuda(:(?P<index>\d{1,4}))?|(?P<uuid>(gpu-|mig-)[\w/-]+|[0-9a-f]{8}-[0-9a-f-]*)")
 _HIDES_EVERY_GPU = ("", "-1")

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import psutil
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.devices.nvml import Gpu
 from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.profiler.record.readings import SensorReading, Surroundings
 from vlaprof.profiler.record.schema import OtherProcesses
-from vlaprof.protocols.errors import InputError
 
 # The energy counter moves about ten times a second, and the kernel's CPU accounts a hundred.
 _LEAST_ENERGY_SPAN_S = 2.0

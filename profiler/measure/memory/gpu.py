@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.memory.probe import POLL_INTERVAL_MS, MemoryProbe, PeakPoller, process_and_thread_ids
+from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import ALREADY_LOADED, DriverReadings, MemoryMethod, MemorySpan, Snapshot
+from vlaprof.profiler.record.reasons import because
 from vlaprof.protocols.control import AllocatorStats, Runtime
 
 # A driver takes a moment to take back the memory of a process that was killed.
@@ -103,7 +105,7 @@ class GpuProbe(MemoryProbe):
                     f"The driver does not say which memory is the server's, and others' use of the GPU changed by "
                     f"{left_bytes / 2**30:.2f} GiB during the run. Run again on a quiet GPU."
                 )
-                return span.model_copy(update={"absent": absent})
+                return span.changed(absent_reason=because(Absence.AS_WRITTEN, text=absent))
             time.sleep(0.1)
         return span
 

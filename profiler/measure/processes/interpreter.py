@@ -9,8 +9,8 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
+from vlaprof.common.errors import InputError
 from vlaprof.protocols.control import PolicyKind
-from vlaprof.protocols.errors import InputError
 
 _SERVER_NEEDS = {
     "fastapi": "fastapi",

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.weights.files import (
     WEIGHT_SUFFIXES,
     Content,
@@ -19,7 +20,6 @@ from vlaprof.profiler.measure.weights.files import (
     orbax_folder,
 )
 from vlaprof.profiler.measure.weights.locating import current_revision, listed
-from vlaprof.protocols.errors import InputError
 
 _MOST_FILES = 20_000
 _LARGE_BYTES = 2**20

@@ -16,9 +16,9 @@ from typing import IO
 from numpy.lib import format as npy
 from safetensors import SafetensorError, safe_open
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.folders import cache_folder
 from vlaprof.profiler.measure.processes.file_watch import HEAD_BYTES
-from vlaprof.protocols.control import cache_folder
-from vlaprof.protocols.errors import InputError
 
 # In the order that loaders prefer them.
 WEIGHT_SUFFIXES = (

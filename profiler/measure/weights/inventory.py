@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.processes.file_watch import Sighting
 from vlaprof.profiler.measure.weights.declared import Selection, declare, files_in, matters, size_of
 from vlaprof.profiler.measure.weights.files import check_whole, identity, is_pickle, remembered_sha256, version
 from vlaprof.profiler.measure.weights.locating import locate
 from vlaprof.profiler.measure.weights.observed import Loaded, find_loaded
 from vlaprof.profiler.record.readings import SkippedFile, WeightFile, Weights
-from vlaprof.protocols.errors import InputError
 
 _NOT_NAMED = "Nothing names the policy's weights, and it was not seen to load any. Pass --checkpoint PATH."
 _MOST_SKIPPED_LISTED = 200

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from vlaprof.protocols.errors import InputError
+from vlaprof.common.errors import InputError
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 _NEVER_LOADED = ["*training_state/*", "*train_state/*", "*.mp4", "*.gif", "*tfevents*"]

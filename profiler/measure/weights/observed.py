@@ -22,7 +22,9 @@ _DOWNLOADED_MODELS = re.compile(r"/models--[^/]+/(snapshots|blobs)/|/hub/checkpo
 _COMPILER_CACHES = re.compile(r"/(torchinductor_[^/]*|torch_compile_cache|\.triton|\.nv|jit_[^/]*-cache$)")
 _SOURCE_SUFFIXES = (".py", ".sh", ".json", ".yaml", ".yml", ".toml")
 _BYTECODE = re.compile(r"/__pycache__/[^/.]+\.[\w-]+\.pyc$")
-_OWN_FOLDERS = [Path(vlaprof.__file__).with_name(part).resolve() for part in ("__init__.py", "protocols", "servers")]
+_OWN_FOLDERS = [
+    Path(vlaprof.__file__).with_name(part).resolve() for part in ("__init__.py", "common", "protocols", "servers")
+]
 _ADVICE = 'If that is weights, add its folder with --checkpoint. If not, list the weights in describe()["weights"].'
 
 

@@ -1,0 +1,1 @@
+"""The drivers. Each is a short loop that owns its launches, and ends by sealing them into records."""

@@ -1,0 +1,1 @@
+"""What every part uses: errors and their messages, validated structures, and the hiding of secrets."""

@@ -1,0 +1,92 @@
+"""Errors meant for the user. Each message names the cause and the next step, and logic goes by the type alone."""
+
+import re
+from typing import Any, Literal
+
+from vlaprof.common.messages import Message, as_message
+from vlaprof.common.model import Model
+
+_LONGEST_QUOTE = 500
+
+
+def printable(text: str) -> str:
+    """A name in another encoding reaches us with halves of characters, which UTF-8 cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def shortened(text: str) -> str:
+    """Another program's text, fit for a message. It is cut between words, so that no secret is left in part."""
+    line = " ".join(text[: 10 * _LONGEST_QUOTE].split())
+    if len(line) <= _LONGEST_QUOTE:
+        return line
+    return re.sub(r"[^ ,]{0,300}$", "...", line[:_LONGEST_QUOTE], count=1)
+
+
+class VlaprofError(Exception):
+    exit_code: int
+
+    def __init__(self, message: str | Message = "") -> None:
+        self.message = as_message(message)
+        super().__init__(str(message))
+
+
+class CheckError(VlaprofError):
+    """A check or a verification failed."""
+
+    exit_code = 1
+
+
+class InputError(VlaprofError):
+    """Bad usage or input."""
+
+    exit_code = 2
+
+
+class PolicyError(VlaprofError):
+    """The policy or its server failed."""
+
+    exit_code = 3
+    record: Any = None
+    """From the Python API: the incomplete record."""
+    output: str = ""
+    """From the Python API: the last lines that the policy printed."""
+
+
+class OutOfMemoryError(PolicyError):
+    """The policy could not get the memory that it asked for, or was killed as the kernel does for want of memory."""
+
+
+class NoReplyError(PolicyError):
+    """The server did not answer in time."""
+
+
+class ConnectionLostError(PolicyError):
+    """The server refused or dropped the connection."""
+
+
+class NotListeningError(ConnectionLostError):
+    """The server is not up, or not yet."""
+
+
+class WrongApiError(PolicyError):
+    """The server's answer does not belong to the API that it was addressed in."""
+
+
+class ErrorReport(Model):
+    """An error on its way from one process to another, with its type and the settings that it names."""
+
+    kind: Literal["input", "out_of_memory", "policy"]
+    message: Message
+
+    @classmethod
+    def of(cls, error: VlaprofError) -> "ErrorReport":
+        message = error.message.with_text(printable)
+        if isinstance(error, InputError):
+            return cls(kind="input", message=message)
+        if isinstance(error, OutOfMemoryError):
+            return cls(kind="out_of_memory", message=message)
+        return cls(kind="policy", message=message)
+
+    def as_error(self) -> VlaprofError:
+        error_types = {"input": InputError, "out_of_memory": OutOfMemoryError, "policy": PolicyError}
+        return error_types[self.kind](self.message)
