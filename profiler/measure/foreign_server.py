@@ -34,6 +34,8 @@ from vlaprof.profiler.measure.processes.loopback import confine_to_loopback
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of
 from vlaprof.profiler.measure.weights.locating import locate
+from vlaprof.profiler.record.absences import Absence
+from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.schema import Device, Policy
 from vlaprof.profiler.spec import Spec
 from vlaprof.protocols.control import Runtime
@@ -42,11 +44,6 @@ from vlaprof.protocols.protocol import Protocol
 
 # These servers load before they listen, and a greeting runs no model.
 _GREETING_TIMEOUT_S = 10.0
-_NOT_IN_THE_TREE = (
-    "The process that listens is not a descendant of the launched command, as with `docker run` or ssh. "
-    "Start the server yourself, and pass its --pid."
-)
-_NO_PROCESS = "Nothing names the server's process. On its machine, pass --pid PID or --launch COMMAND."
 _SHELL_SYNTAX = {"&&", "||", ";", "|", "&", ">", ">>", "2>&1"}
 
 
@@ -121,7 +118,7 @@ def _split(command: str) -> list[str]:
 def _running(
     spec: Spec, api: Api, protocol: Protocol, target: Target, log: IO[bytes], watch: FileWatch
 ) -> Iterator[Server]:
-    probe = MemoryProbe(_NO_PROCESS)
+    probe = MemoryProbe(because(Absence.NO_PROCESS_NAMED))
     if spec.pid:
         probe = GpuProbe(target, running_pid=spec.pid) if target.is_gpu else ResidentProbe(already_running=True)
         probe.watch(spec.pid)
@@ -177,8 +174,10 @@ class ForeignServer(Server):
     def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> Greeting:
         while (greeting := self._greet(min(timeout_s, _GREETING_TIMEOUT_S))) is None:
             assert self._child
-            if ending := self._child.describe_exit(wait_s=0.1):
-                raise PolicyError(f"Before anything listened at {self._api.endpoint.origin}, the command {ending}.")
+            subject = f"Before anything listened at {self._api.endpoint.origin}, the command"
+            exit_error = self._child.exit_error(subject, wait_s=0.1)
+            if exit_error:
+                raise exit_error
             if time.monotonic() - self._started_s > timeout_s:
                 raise NoReplyError(
                     f"Nothing answered at {self._api.endpoint.origin} in {timeout_s:g} s. Check the port."
@@ -190,7 +189,7 @@ class ForeignServer(Server):
             self.load_s = time.monotonic() - self._started_s
             if not foreign_process.may_serve(self._child.process.pid, self._api.endpoint.port):
                 self.probe.close()
-                self.pid, self.probe = None, MemoryProbe(_NOT_IN_THE_TREE)
+                self.pid, self.probe = None, MemoryProbe(because(Absence.LISTENER_IS_NOT_A_DESCENDANT))
         # An earlier client may have left actions in its buffer.
         if greeting.can_reset:
             self._api.reset(timeout_s)
@@ -259,9 +258,11 @@ class ForeignServer(Server):
 
     def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
         message = str(error)
-        if isinstance(error, ConnectionLostError) and self._child and (ending := self._child.describe_exit(wait_s=2)):
-            message = f"The server's process {ending}."
-        elif isinstance(error, NoReplyError):
+        if isinstance(error, ConnectionLostError) and self._child:
+            exit_error = self._child.exit_error("The server's process", wait_s=2)
+            if exit_error:
+                return exit_error
+        if isinstance(error, NoReplyError):
             message += f" If the server is only slow, raise {timeout_flag}."
         elif isinstance(error, WrongApiError):
             message += " Is --api the right one for this server?"

@@ -91,7 +91,9 @@ def host(spec: Spec, address: str, port: int, on_ready: Callable[[str, Device], 
             resolve(plan.protocol, greeting.description, plan.default_inputs)
             on_ready(server.url, target.device)
             server.child.process.wait()
-            raise PolicyError(f"The policy's process {server.child.describe_exit(wait_s=0)}.")
+            exit_error = server.child.exit_error("The policy's process", wait_s=0)
+            assert exit_error
+            raise exit_error
 
 
 class OwnServer(Server):
@@ -154,8 +156,8 @@ class OwnServer(Server):
 
     def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
         """Adds what only the process can tell: how it ended, or where it hangs."""
-        if isinstance(error, ConnectionLostError) and (ending := self.child.describe_exit(wait_s=3)):
-            return PolicyError(f"The policy's process {ending}.")
+        if isinstance(error, ConnectionLostError):
+            return self.child.exit_error("The policy's process", wait_s=3) or error
         if isinstance(error, NoReplyError):
             self.child.process.send_signal(signal.SIGUSR1)
             time.sleep(0.2)

@@ -202,7 +202,7 @@ class Session:
             if self._watch.denied_privileges:
                 raise WatchInTheWayError("The server needs privileges that a watched process cannot gain.") from error
             if not self.untimed:
-                refuse_damaged(self._watch.sighting(self.server.pid))
+                refuse_damaged(self._watch.opened_files(self.server.pid))
             explained = self.server.explain(error, "--timeout" if self.untimed else "--startup-timeout")
             raise PolicyError(f"{self._plan.label}{': ' * bool(self._plan.label)}{explained}") from error
 
@@ -261,12 +261,12 @@ class Session:
         return Sender(client, inputs, self._clock, self._spec.timeout)
 
     def _list_files(self) -> None:
-        description, sighting = self._greeting.description, self._watch.sighting(self.server.pid)
+        description, opened_files = self._greeting.description, self._watch.opened_files(self.server.pid)
         reported, overwritten = (
             [*map(Path, paths)] for paths in (description.weights, description.overwritten_weights)
         )
-        self.weights = self._inventory.count(reported, sighting, overwritten)
-        opened = [*(file.path for file in sighting.files), *map(Path, self.runtime.module_files)]
+        self.weights = self._inventory.count(reported, opened_files, overwritten)
+        opened = [*(file.path for file in opened_files.files), *map(Path, self.runtime.module_files)]
         self.policy = self.policy.changed(source_files=find_source_files(opened, self._watch.started_ns))
 
     def _settle_episodes(self) -> None:

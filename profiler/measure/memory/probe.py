@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from vlaprof.profiler.record.readings import MemorySpan
+from vlaprof.profiler.record.reasons import Reason
 from vlaprof.protocols.control import Runtime
 
 POLL_INTERVAL_MS = 2.0
@@ -21,8 +22,8 @@ class MemoryProbe:
 
     _poller: "PeakPoller | None" = None
 
-    def __init__(self, absent: str | None = None) -> None:
-        self._absent = absent
+    def __init__(self, absent_reason: Reason | None = None) -> None:
+        self._absent_reason = absent_reason
 
     def watch(self, pid: int) -> None:
         pass
@@ -35,7 +36,7 @@ class MemoryProbe:
 
     def end_span(self, runtime: Runtime) -> MemorySpan:
         """Of the samples taken so far, the last of which is as recent as `runtime`."""
-        return MemorySpan(absent=self._absent)
+        return MemorySpan(absent_reason=self._absent_reason)
 
     def set_resting(self, resting: bool) -> None:
         """While the server rests, what the device does is another's."""

@@ -55,7 +55,7 @@ class OpenedFile:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class OpenedFiles:
     files: tuple[OpenedFile, ...] = ()
     complete: bool = False
     """Whether these are all the files that were opened."""
@@ -96,11 +96,13 @@ class FileWatch:
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THE_SAME_CORE)
         threading.Thread(target=self._answer_calls, args=(listener,), name="file watch", daemon=True).start()
 
-    def sighting(self, pid: int | None) -> Sighting:
+    def opened_files(self, pid: int | None) -> OpenedFiles:
         """Where nothing was watched, a process still shows the files that it has mapped."""
         if pid is None:
-            return Sighting()
-        return Sighting(tuple(self._files.copy().values()), True) if self._complete else Sighting(_mapped_files(pid))
+            return OpenedFiles()
+        return (
+            OpenedFiles(tuple(self._files.copy().values()), True) if self._complete else OpenedFiles(_mapped_files(pid))
+        )
 
     def new_files(self) -> list[Path]:
         """Those that were written after the process began."""

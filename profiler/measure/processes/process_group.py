@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from vlaprof.common.errors import OutOfMemoryError, PolicyError
 from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.profiler.measure.processes import guard, start
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
@@ -62,16 +63,22 @@ class GuardedProcess:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_WAIT_S)
 
-    def describe_exit(self, wait_s: float) -> str | None:
-        """How the process ended and what to do, or None if it lives on."""
+    def exit_error(self, subject: str, wait_s: float) -> PolicyError | None:
+        """An error that says how the process ended, in a sentence that begins with `subject`. None if it still runs."""
         try:
             code = self.process.wait(wait_s)
         except subprocess.TimeoutExpired:
             return None
         if code == -signal.SIGKILL:
-            return "was killed (SIGKILL), as the kernel does when the machine runs out of memory. Free some memory"
-        ending = f"crashed ({signal.strsignal(-code)}, signal {-code})" if code < 0 else f"exited with code {code}"
-        return f"{ending}. Its last output may say why"
+            return OutOfMemoryError(
+                f"{subject} was killed (SIGKILL), as the kernel does when the machine runs out of memory. "
+                "Free some memory."
+            )
+        if code < 0:
+            ending = f"crashed ({signal.strsignal(-code)}, signal {-code})"
+        else:
+            ending = f"exited with code {code}"
+        return PolicyError(f"{subject} {ending}. Its last output may say why.")
 
 
 def _start(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vlaprof.common.errors import InputError
-from vlaprof.profiler.measure.processes.file_watch import Sighting
+from vlaprof.profiler.measure.processes.file_watch import OpenedFiles
 from vlaprof.profiler.measure.weights.declared import Selection, declare, files_in, matters, size_of
 from vlaprof.profiler.measure.weights.files import check_whole, identity, is_pickle, remembered_sha256, version
 from vlaprof.profiler.measure.weights.locating import locate
@@ -28,24 +28,24 @@ class Inventory:
         self._hashes: dict[tuple[int, ...], str] = {}
 
     def count(
-        self, reported: Sequence[Path] = (), sighting: Sighting | None = None, overwritten: Sequence[Path] = ()
+        self, reported: Sequence[Path] = (), opened: OpenedFiles | None = None, overwritten: Sequence[Path] = ()
     ) -> Weights:
         """The policy says that it loaded `reported`, and that its checkpoint replaced what was in `overwritten`."""
         if missing := next((path for path in reported if not path.exists()), None):
             raise InputError(f"The policy's describe() names the weights {missing}, which do not exist.")
         try:
-            return self._count(reported, sighting or Sighting(), overwritten)
+            return self._count(reported, opened or OpenedFiles(), overwritten)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
-    def _count(self, reported: Sequence[Path], sighting: Sighting, overwritten: Sequence[Path]) -> Weights:
+    def _count(self, reported: Sequence[Path], opened: OpenedFiles, overwritten: Sequence[Path]) -> Weights:
         named = [*self._checkpoints, *reported]
-        loaded = find_loaded(sighting.files, named, bool(reported)) if sighting.files else Loaded()
+        loaded = find_loaded(opened.files, named, bool(reported)) if opened.files else Loaded()
         replaced = _identities(overwritten) - _identities(named)
         for file in [file for file in loaded.counted if identity(file.stat()) in replaced]:
             loaded.counted.remove(file)
             loaded.skipped[file] = "loaded only to be overwritten by the checkpoint"
-        if sighting.complete and (loaded.includes_a_named_file or (loaded.counted and not named)):
+        if opened.complete and (loaded.includes_a_named_file or (loaded.counted and not named)):
             self._settle_own_writing(loaded, bool(reported))
             return self._describe(loaded, named[:1], "observed")
         artifacts = _artifacts(self._checkpoints, reported)
@@ -54,7 +54,7 @@ class Inventory:
         others = [file for file in loaded.counted if identity(file.stat()) not in declared]
         if selection.counted and matters(size_of(others), size_of(selection.counted)):
             largest = max(others, key=lambda file: file.stat().st_size)
-            if sighting.complete:
+            if opened.complete:
                 problem = f"The server opened none of the weights in {named[0]}, and loaded {largest} instead."
                 selection = Selection(absent=f"{problem} Name the checkpoint that it really loads.")
             else:
@@ -111,9 +111,9 @@ def _identities(paths: Sequence[Path]) -> set[tuple[int, int]]:
     return {identity(file.stat()) for path in paths for file in files_in(path) if file.is_file()}
 
 
-def refuse_damaged(sighting: Sighting) -> None:
+def refuse_damaged(opened: OpenedFiles) -> None:
     """After a load that failed. A damaged file is a clearer cause than the loader's own error."""
-    for file in find_loaded(sighting.files, [], policy_lists_weights=True).counted:
+    for file in find_loaded(opened.files, [], policy_lists_weights=True).counted:
         check_whole(file)
 
 

@@ -25,7 +25,7 @@ def seen(script, *checkpoints, reported=()):
     assert child.process.wait() == 0
     child.stop()
     paths = [[Path(name).absolute() for name in names] for names in (checkpoints, reported)]
-    return Inventory(paths[0]).count(paths[1], watch.sighting(child.process.pid))
+    return Inventory(paths[0]).count(paths[1], watch.opened_files(child.process.pid))
 
 
 def opening(*names):
