@@ -323,7 +323,7 @@ class Spec(Settings):
         return "run" if self.policy else "attach"
 
     def redactor(self) -> Redactor:
-        return Redactor(self.options, self.texts_with_secrets())
+        return Redactor(self.options.items(), self.texts_with_secrets())
 
     def texts_with_secrets(self) -> list[str]:
         url = self.url if not self.url or "://" in self.url else f"any://{self.url}"

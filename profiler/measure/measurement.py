@@ -169,7 +169,7 @@ class Measurement:
     def keeping_faults(self) -> Iterator[None]:
         """A policy's failure or an interrupt ends the block, and goes into the record."""
         self._progress.log(self._slot.log_path)
-        self._log = PolicyLog(self._slot.log_path, self.spec.options, self.spec.texts_with_secrets())
+        self._log = PolicyLog(self._slot.log_path, self.spec.options.items(), self.spec.texts_with_secrets())
         try:
             yield
         except PolicyError as error:

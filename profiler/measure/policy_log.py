@@ -9,7 +9,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,13 +24,13 @@ _START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import copy
 
 
 class PolicyLog:
-    def __init__(self, path: Path, options: Mapping[str, str], texts: Sequence[str]) -> None:
+    def __init__(self, path: Path, options: Iterable[tuple[str, str]], texts: Iterable[str]) -> None:
         """The options and the texts are those whose secrets are to be left out."""
         command = [sys.executable, "-I", "-S", "-c", _START, str(Path(vlaprof.__file__).parents[1])]
         self._keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         assert self._keeper.stdin
         self.stream = self._keeper.stdin
-        self.stream.write(f"{json.dumps([str(path), options, texts])}\n".encode())
+        self.stream.write(f"{json.dumps([str(path), list(options), list(texts)])}\n".encode())
         self.stream.flush()
 
     def close(self) -> list[str]:

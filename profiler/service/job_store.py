@@ -69,7 +69,7 @@ class Job(Model):
 
     def without_secrets(self) -> "Job":
         given = self.request.model_dump()
-        redactor = Redactor(given["options"])
+        redactor = Redactor(given["options"].items())
         public = {key: redactor.publish(given[key]) for key in ("options", "name", "new")}
         return self.changed(request=self.request.changed(**public), error=redactor.publish(self.error))
 

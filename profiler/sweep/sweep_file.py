@@ -185,7 +185,7 @@ def _matches(pattern: str, folder: Path, path: Path) -> list[str]:
 def _labels(key: str, values: list[Any], settings: dict[str, Any]) -> list[str]:
     """They go into names and pages, so they hold no secret. Paths lose the folders that they all start and end with."""
     redactor = Redactor(
-        {name: value for name, value in _as_map(settings.get("options")).items() if isinstance(value, str)}
+        (name, value) for name, value in _as_map(settings.get("options")).items() if isinstance(value, str)
     )
     texts = [" + ".join(map(str, value)) if isinstance(value, list) else str(value) for value in values]
     texts = [redactor.publish({key: text}).popitem()[1] for text in texts]

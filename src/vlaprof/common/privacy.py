@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -24,8 +24,10 @@ _SECRET_NAME = re.compile(
     r"|(^|(?<!\beos)(?<!\bbos)(?<!\bpad)(?<!\bend)(?<!\bstop)(?<!\bstart)(?<!\bmask)(?<!\bcls)(?<!\bsep)(?<!\bunk)"
     r"(?<!\bimage)(?<!\baction)(?<!\bper) )token$|(?<!\bforward )(?<!\bbackward )\b(pass|pat|auth)$"
 )
-_ABOUT_A_SECRET = ("file", "path", "dir", "type", "mode", "name", "env", "sock")
-_FLAG = re.compile(r"|true|false|yes|no|on|off|none|null|\d{1,3}", re.IGNORECASE)
+_PASSWORD_WORD = re.compile(r"\w*(passw(or)?d|passphrase)")
+# `password_file` and `auth_type` describe a secret without holding one.
+_ENDINGS_THAT_DESCRIBE = ("file", "path", "dir", "type", "mode", "name", "env", "sock")
+_SWITCH_OR_COUNT = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,3}", re.IGNORECASE)
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}")
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?=(?P<name>[\w.-]{1,80})(?:["']?\s?[=:]\s?|(?P<space> ))"""
@@ -34,93 +36,183 @@ _NAMED_VALUE = re.compile(
 _KNOWN_TOKEN = re.compile(
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-)[\w-]{30,}|(?<=Bearer )(?=[A-Za-z]*[\d._-])[\w.~+/=-]{8,}"
 )
+_LONG_QUERY_VALUE = re.compile(r"=([^&]{8,})")
 _URL_QUERY = re.compile(r"(://[^\s?]+\?)[^\s'\")]+")
 _ANY_HOME = re.compile(
     r"(?<![\w.~-])(?:(?i:[a-z]:[\\/]+Users[\\/]+)(?:[^\\/'\"\n]+(?=[\\/])|[^\\/\s'\"]+)"
     r"|(?:/mnt/[a-z]|/var|/export|/nfs)?/(?:home|Users)/[^/\s'\"]+)"
 )
 # A short secret may be an ordinary word too, so it is looked for only in what a policy or a server says.
-_SHORTEST_IN_PROSE, _SHORTEST_ANYWHERE = 4, 8
+_SHORTEST_IN_PROSE = 4
+_SHORTEST_ANYWHERE = 8
 
 
 def is_secret(name: str, value: str) -> bool:
+    """Whether a setting or an environment variable of this name and value must be hidden."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not words or words[-1] in _ABOUT_A_SECRET or name == "PWD" or _FLAG.fullmatch(value) or REDACTED in value:
+    if not words or not value or REDACTED in value:
         return False
-    is_named = any(map(_SECRET_WORD.fullmatch, words)) or _SECRET_NAME.search(" ".join(words))
-    return bool(is_named or (words[-1] == "key" and _RANDOM_RUN.search(value)))
+    # The shell's PWD is the working folder.
+    if name == "PWD" or words[-1] in _ENDINGS_THAT_DESCRIBE:
+        return False
+    # People choose their own passwords, so even 123 may be one.
+    if _PASSWORD_WORD.fullmatch(words[-1]):
+        return value.lower() not in ("true", "false")
+    if _SWITCH_OR_COUNT.fullmatch(value):
+        return False
+    if any(_SECRET_WORD.fullmatch(word) for word in words) or _SECRET_NAME.search(" ".join(words)):
+        return True
+    return words[-1] == "key" and _RANDOM_RUN.search(value) is not None
 
 
 class Redactor:
-    """It knows the secrets in the environment, and in the settings that it is given."""
+    """Hides the secrets of the environment and of the given settings, and any text that looks like a secret."""
 
-    def __init__(self, options: Mapping[str, str] | None = None, texts: Iterable[str] = ()) -> None:
-        self._options = {key: value for key, value in (options or {}).items() if is_secret(key, value)}
-        found = {*self._options.values(), *(value for key, value in os.environ.items() if is_secret(key, value))}
+    def __init__(self, options: Iterable[tuple[str, str]] = (), texts: Iterable[str] = ()) -> None:
+        """`options` are pairs of a name and a value. A name may come twice, as it does for the two sides of `ab`.
+
+        `texts` are other settings that may hold a secret somewhere inside, such as a URL or a command line.
+        """
+        options = list(options)
+        secret_options = [(name, value) for name, value in options if is_secret(name, value)]
+        secrets = {value for _, value in secret_options}
+        secrets.update(value for name, value in os.environ.items() if is_secret(name, value))
+
         self._logins: list[str] = []
-        for text in (*(options or {}).values(), *texts):
-            found |= {text[start:end] for start, end in _secret_spans(text)}
-            found |= {value for query in _URL_QUERY.finditer(text) for value in re.findall(r"=([^&]{8,})", query[0])}
-            self._logins += URL_LOGIN.findall(text)
-            for login in map(unquote, URL_LOGIN.findall(text)):
-                found |= {login.partition(":")[2] or login, base64.b64encode(login.encode(errors="replace")).decode()}
-        # As a server or an exception may quote them.
-        forms = (
-            str,
-            lambda text: repr(text)[1:-1],
-            lambda text: json.dumps(text)[1:-1],
-            _percent_encoded,
-            lambda text: _percent_encoded(text).replace("%2F", "/"),
-        )
-        self._known = sorted({form(secret.strip()) for secret in found for form in forms}, key=len, reverse=True)
+        option_values = [value for _, value in options]
+        for text in [*option_values, *texts]:
+            secrets.update(_secrets_inside(text))
+            self._logins.extend(login for login in URL_LOGIN.findall(text) if ":" in login)
+
+        self._secrets = _spellings_longest_first(secrets)
+        self._assignment = _assignment_pattern(secret_options)
 
     def hide(self, text: str, shortest: int = _SHORTEST_IN_PROSE) -> str:
-        """For a message or a log, whose paths must stay usable."""
-        for key, value in self._options.items():
-            text = text.replace(f"{key}={value}", f"{key}={REDACTED}")
-        text = _URL_QUERY.sub(rf"\1{REDACTED}", URL_LOGIN.sub("", text))
-        for login in (each for each in self._logins if ":" in each):
-            text = text.replace(f"{login}@", "")
-        for secret in (each for each in self._known if len(each) >= shortest and each in text):
-            text = re.sub(
-                rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}})){re.escape(secret)}(?![A-Za-z0-9])", REDACTED, text
-            )
+        """Hides secrets in a message or a log, whose paths must stay usable.
+
+        A known secret of fewer than `shortest` characters is hidden only where it follows its name.
+        """
+        if self._assignment is not None:
+            text = self._assignment.sub(rf"\g<prefix>{REDACTED}", text)
+        text = self._hide_url_parts(text)
+        text = self._hide_known_secrets(text, shortest)
         for start, end in reversed(list(_secret_spans(text))):
             text = text[:start] + REDACTED + text[end:]
         return _KNOWN_TOKEN.sub(REDACTED, text)
 
     def publish(self, value: Any) -> Any:
-        """Text, or maps and lists of it, without home folders as well."""
+        """Hides secrets, and home folders as well, in a text or in maps and lists of texts."""
         if isinstance(value, dict):
-            return {
-                _without_homes(key): REDACTED if isinstance(item, str) and is_secret(key, item) else self.publish(item)
-                for key, item in value.items()
-            }
+            return {_without_homes(key): self._publish_entry(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.publish(item) for item in value]
-        return _without_homes(self.hide(value, _SHORTEST_ANYWHERE)) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return _without_homes(self.hide(value, _SHORTEST_ANYWHERE))
+        return value
+
+    def _publish_entry(self, name: str, value: Any) -> Any:
+        if isinstance(value, str) and is_secret(name, value):
+            return REDACTED
+        return self.publish(value)
+
+    def _hide_url_parts(self, text: str) -> str:
+        text = URL_LOGIN.sub("", text)
+        text = _URL_QUERY.sub(rf"\1{REDACTED}", text)
+        for login in self._logins:
+            text = text.replace(f"{login}@", "")
+        return text
+
+    def _hide_known_secrets(self, text: str, shortest: int) -> str:
+        for secret in self._secrets:
+            if len(secret) >= shortest and secret in text:
+                # A percent escape, such as %3D, ends a word although its last character is a letter or a digit.
+                as_a_word = rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}})){re.escape(secret)}(?![A-Za-z0-9])"
+                text = re.sub(as_a_word, REDACTED, text)
+        return text
 
 
-def _percent_encoded(text: str) -> str:
-    return quote(text, safe="", errors="replace")
+def _assignment_pattern(secret_options: list[tuple[str, str]]) -> re.Pattern[str] | None:
+    """Matches `name=value` for the known secrets, whose end a general pattern cannot find if they hold a space."""
+    values = _spellings_longest_first(value for _, value in secret_options)
+    if not values:
+        return None
+    any_name = "|".join(re.escape(name.strip()) for name, _ in secret_options)
+    any_value = "|".join(re.escape(value) for value in values)
+    # A known value may be only the start of an unknown one.
+    rest_of_word = r"""[^\s"',;&)}]*"""
+    return re.compile(rf"(?P<prefix>(?:{any_name})\s*=\s*)(?:{any_value}){rest_of_word}")
+
+
+def _spellings_longest_first(secrets: Iterable[str]) -> list[str]:
+    """The longest comes first because one secret may be a part of another."""
+    spellings: set[str] = set()
+    for secret in secrets:
+        spellings.update(_spellings(secret.strip()))
+    spellings.discard("")
+    return sorted(spellings, key=len, reverse=True)
+
+
+def _spellings(secret: str) -> set[str]:
+    """The secret as it is, and as Python, JSON, a shell or a URL would quote it."""
+    percent_encoded = quote(secret, safe="", errors="replace")
+    return {
+        secret,
+        repr(secret)[1:-1],
+        json.dumps(secret)[1:-1],
+        secret.replace("'", "'\"'\"'"),
+        percent_encoded,
+        percent_encoded.replace("%2F", "/"),
+    }
+
+
+def _secrets_inside(text: str) -> set[str]:
+    """The named secrets in a text, and the long query values and the passwords of its URLs."""
+    secrets = {text[start:end] for start, end in _secret_spans(text)}
+    for query in _URL_QUERY.finditer(text):
+        secrets.update(_LONG_QUERY_VALUE.findall(query[0]))
+    for quoted_login in URL_LOGIN.findall(text):
+        login = unquote(quoted_login)
+        _, _, password = login.partition(":")
+        # A login without a password is a token.
+        secrets.add(password or login)
+        # HTTP's Basic authentication sends the login in this form.
+        secrets.add(base64.b64encode(login.encode(errors="replace")).decode())
+    return secrets
 
 
 def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
     """Where the values of `name=value`, `name: value` and `--name value` are, if the name marks them as secret."""
-    end = 0
+    previous_end = 0
     for match in _NAMED_VALUE.finditer(text):
-        name, group = match["name"], next(key for key in ("double", "single", "bare") if match[key] is not None)
-        is_pair = not match["space"] or name.startswith("--")
-        # A language model's "next token: cup".
-        is_pair &= not (name == "token" and match[group].isalpha() and text[match.end("name")] == ":")
-        if is_pair and match.start() >= end and is_secret(name, match[group]):
-            yield match.span(group)
-            end = match.end(group)
+        if match.start() < previous_end:
+            continue
+        start, end = _value_span(match)
+        value = text[start:end]
+        if _is_assignment(match, value) and is_secret(match["name"], value):
+            yield start, end
+            previous_end = end
+
+
+def _value_span(match: re.Match[str]) -> tuple[int, int]:
+    if match["double"] is not None:
+        return match.span("double")
+    if match["single"] is not None:
+        return match.span("single")
+    return match.span("bare")
+
+
+def _is_assignment(match: re.Match[str], value: str) -> bool:
+    if match["space"]:
+        return match["name"].startswith("--")
+    # A language model may print "next token: cup".
+    separator = match.string[match.end("name")]
+    return not (match["name"] == "token" and separator == ":" and value.isalpha())
 
 
 def _without_homes(text: str) -> str:
     # A name in another encoding reaches us with halves of characters, which UTF-8 cannot carry.
     text = text.encode(errors="replace").decode()
-    for home in {str(Path.home()), os.path.realpath(Path.home())} - {"/"}:
+    own_homes = {str(Path.home()), os.path.realpath(Path.home())} - {"/"}
+    for home in own_homes:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w-])", "~", text)
     return _ANY_HOME.sub("~user", text)

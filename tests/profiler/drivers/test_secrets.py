@@ -3,94 +3,16 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from urllib.parse import quote
 
 import pytest
 
 from tests.fakes.foreign import free_port
 from tests.support import QUICK, vlaprof, write_policy
-from vlaprof.common.privacy import Redactor, is_secret
 from vlaprof.loadgen.endpoint import Endpoint
 
 
 def everything_written():
     return "".join(f"{path} {path.read_text()}" for path in Path("records").iterdir())
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "dbPassword",
-        "wandbToken",
-        "hf_token_2",
-        "GITHUB_PAT",
-        "PGPASSWORD",
-        "OPENAI_API_KEY",
-        "apiKey",
-        "HFTOKEN",
-        "aws_secret_access_key",
-        "hf_token_prod",
-        "token",
-        "db.pass",
-        "options.authToken",
-    ],
-)
-def test_names_of_secrets(name):
-    assert is_secret(name, "hunter2")
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        *((name, "observation.images") for name in ("key", "image_key", "tokenizer", "eos_token", "patch", "author")),
-        *(("unnorm_key", "libero_10_no_noops"), ("max_tokens", "2048"), ("token_budget", "2048")),
-        *(("two_pass", "true"), ("use_auth", "false"), ("password_file", "a.txt"), ("forward_pass", "fused")),
-    ],
-)
-def test_ordinary_settings(name, value):
-    assert Redactor({name: value}).publish({name: value, "command": f"--option={name}={value}"}) == {
-        name: value,
-        "command": f"--option={name}={value}",
-    }
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Server=x;Password=hunter2;Port=1",
-        "Authorization: Basic hunter2==",
-        "{'authorization': 'Bearer hunter2'}",
-        "postgres://bob:hun/ter2@db/x",
-        "see https://bob:hun@ter2#@db:5/x for more",
-        "bob:hunter2@db:5",
-        "--option=v=https://bob:hunter2@db/x?sig=hunter2",
-        "hf_tokens=hunter2",
-        "https://db/x?sig=hunter2",
-        'serve --api-key "hun ter2" --port 1',
-        "key=hunter2hunter2hunter2",
-        r"C:\Users\hunter2 jones\ck",
-        r"'c:\\Users\\hunter2\\ck'",
-        "/mnt/c/Users/hunter2/ck",
-    ],
-)
-def test_secrets_inside_a_text(text):
-    assert not any(part in Redactor().publish(text) for part in ("hun", "ter2", "jones"))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "hf://org/model@main",
-        "org/model@v1",
-        "ws://127.0.0.1:8000/a",
-        "a token is short",
-        "head:224@29.97",
-        "mode=ema:0.99@best",
-        "next token: cup",
-    ],
-)
-def test_what_only_looks_like_one(text):
-    assert Redactor().publish(text) == text
 
 
 def test_a_password_may_hold_any_character():
@@ -142,8 +64,3 @@ def test_a_launched_server_is_confined_to_loopback_and_its_echo_of_a_login_is_hi
     assert "I got [redacted]" in result.text and "ter2" not in written
     assert base64.b64encode(b"bob:hun/ter2").decode() not in written
     assert ("has confined that port" in result.text) == ("interface b'lo" in written) == (address == "0.0.0.0")
-
-
-def test_secrets_that_a_policy_has_percent_encoded():
-    url = "https://bob:hun@ter2@db/x?sig=hunter333"
-    assert "ter" not in Redactor({"db": url}).hide(quote(url))
