@@ -1,7 +1,6 @@
 """What a camera shows: a generated scene that it moves through, or the user's own frames."""
 
 import hashlib
-import re
 import typing
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.sorting import natural_order
 from vlaprof.protocols.observation import Frame
 from vlaprof.protocols.protocol import Camera
 
@@ -133,11 +133,6 @@ def cameras_in(folder: Path) -> dict[str, Camera]:
     if not cameras:
         raise InputError(f"{folder} has no frames. It needs a folder of images for each camera.")
     return cameras
-
-
-def natural_order(name: str) -> list[str]:
-    """A sort key that puts 2 before 10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _image_files(folder: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from vlaprof import __version__
 from vlaprof.common.errors import InputError, VlaprofError, printable
-from vlaprof.loadgen.observations.frames import natural_order
+from vlaprof.common.sorting import natural_order
 from vlaprof.profiler.record.record import Record, file_stem, write_atomically
 from vlaprof.profiler.record.store import parse_record, read_record, record_files
 from vlaprof.profiler.record.summary import judge

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from vlaprof.common.errors import InputError, printable
-from vlaprof.loadgen.observations.frames import natural_order
+from vlaprof.common.sorting import natural_order
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import read_mapping
 

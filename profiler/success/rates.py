@@ -9,7 +9,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from vlaprof.common.errors import InputError
-from vlaprof.loadgen.observations.frames import natural_order
+from vlaprof.common.sorting import natural_order
 from vlaprof.profiler.success.criterion import load_criterion
 from vlaprof.profiler.success.episodes import GROUPS, Episodes, Key, count_once
 from vlaprof.profiler.success.reading import read_results

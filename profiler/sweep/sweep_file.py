@@ -13,7 +13,7 @@ from typing import Any
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.privacy import Redactor
-from vlaprof.loadgen.observations.frames import natural_order
+from vlaprof.common.sorting import natural_order
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.spec import Spec, read_rules, read_spec

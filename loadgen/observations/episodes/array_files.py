@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from vlaprof.common.sorting import natural_order
 from vlaprof.loadgen.observations.episodes.dataset import Dataset, decoded_image, library
-from vlaprof.loadgen.observations.frames import natural_order
 
 _INSTRUCTION_KEYS = ("instruction", "language_instruction", "prompt", "task", "language_raw", "lang")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from vlaprof.common.errors import InputError, shortened
+from vlaprof.common.sorting import natural_order
 from vlaprof.loadgen.observations.episodes.array_files import Hdf5Episodes, NpzEpisodes
 from vlaprof.loadgen.observations.episodes.dataset import Dataset, channels_last
 from vlaprof.loadgen.observations.episodes.lerobot_dataset import LeRobotEpisodes
-from vlaprof.loadgen.observations.frames import natural_order
 from vlaprof.protocols.observation import IMAGES, STATE
 from vlaprof.protocols.protocol import Array, Camera, Input, Protocol
 
