@@ -35,7 +35,14 @@ benchmarks: .venv/installed
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 
-.venv/installed: pyproject.toml constraints.txt
+# The editable install goes through these links, which unpacking a zip may have dropped or turned into text files.
+.PHONY: links
+links:
+	@for part in loadgen profiler protocols servers; do \
+		test -d src/vlaprof/$$part || ln -sf ../../$$part src/vlaprof/$$part || exit 1; \
+	done
+
+.venv/installed: pyproject.toml constraints.txt | links
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
 	touch $@
