@@ -20,7 +20,7 @@ class WebSocket:
         try:
             self._connection = connect(
                 endpoint.origin + endpoint.path + endpoint.query,
-                # Our own socket, so that neither a proxy nor a redirect can take the requests elsewhere.
+                # We open the socket ourselves, so that neither a proxy nor a redirect can take the requests elsewhere.
                 sock=endpoint.connect(timeout_s),
                 additional_headers=endpoint.authorization("Api-Key"),
                 compression=None,
@@ -36,16 +36,20 @@ class WebSocket:
 
     def send(self, payload: bytes | str, timeout_s: float) -> None:
         try:
-            # The library has no limit on sending, and a server that reads nothing would block it for ever.
-            if timeout_s != self._send_timeout_s:
-                limit = struct.pack("ll", int(timeout_s), int(timeout_s % 1 * 1e6))
-                self._connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
-                self._send_timeout_s = timeout_s
+            self._limit_sending(timeout_s)
             self._connection.send(payload)
         except (ConnectionClosed, OSError) as error:
             if isinstance(error.__cause__, BlockingIOError):
                 raise NoReplyError(f"The server did not take the request within {timeout_s:.4g} s.") from error
             raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
+
+    def _limit_sending(self, timeout_s: float) -> None:
+        """The library has no timeout for sending, and a server that reads nothing would block it for ever."""
+        if timeout_s == self._send_timeout_s:
+            return
+        timeval = struct.pack("ll", int(timeout_s), int(timeout_s % 1 * 1e6))
+        self._connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+        self._send_timeout_s = timeout_s
 
     def receive(self, timeout_s: float) -> bytes | str:
         try:
@@ -53,14 +57,14 @@ class WebSocket:
         except TimeoutError as error:
             raise NoReplyError(f"No reply came within {timeout_s:.4g} s.") from error
         except ConnectionClosed as error:
-            if error.sent and error.sent.code == CloseCode.MESSAGE_TOO_BIG and not error.rcvd_then_sent:
+            if _we_refused_a_large_reply(error):
                 raise oversized_reply() from error
             raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
 
     def exchange(self, payload: bytes | str, timeout_s: float) -> bytes | str:
         # Most of these APIs have no request ids, so one extra frame would answer every later request early.
         with suppress(NoReplyError):
-            unasked = self.receive(0)
+            unasked = self.receive(timeout_s=0)
             raise WrongApiError(f"The server sent a frame that answers no request: {shortened(repr(unasked[:5000]))}.")
         self.send(payload, timeout_s)
         return self.receive(timeout_s)
@@ -69,15 +73,22 @@ class WebSocket:
         self._connection.close()
 
 
+def _we_refused_a_large_reply(closed: ConnectionClosed) -> bool:
+    # Where the server closed first, our close frame only repeats its code.
+    if closed.sent is None or closed.rcvd_then_sent:
+        return False
+    return closed.sent.code == CloseCode.MESSAGE_TOO_BIG
+
+
 class ZeroMq:
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
-        # ZeroMQ itself waits in silence on a port where nothing listens.
+        # ZeroMQ reports no error for a port where nothing listens, so a plain connection is tried first.
         endpoint.connect(timeout_s).close()
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.REQ)
         self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_REPLY_BYTES)
         self._socket.setsockopt(zmq.IPV6, ":" in endpoint.host)
-        # It would also reconnect in silence, and wait for a reply that the old connection took with it.
+        # ZeroMQ also reconnects without an error, and would then wait for a reply that was lost.
         disconnections = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._poller = zmq.Poller()
         for source in (self._socket, disconnections):
@@ -85,8 +96,10 @@ class ZeroMq:
         self._socket.connect(endpoint.origin)
 
     def exchange(self, payload: bytes | str, timeout_s: float) -> bytes:
+        if isinstance(payload, str):
+            payload = payload.encode()
         try:
-            self._socket.send(payload.encode() if isinstance(payload, str) else payload, zmq.NOBLOCK, copy=False)
+            self._socket.send(payload, zmq.NOBLOCK, copy=False)
         except zmq.ZMQError as error:
             raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
         ready = dict(self._poller.poll(int(timeout_s * 1e3)))

@@ -1,4 +1,4 @@
-"""What the load generator needs of a server, whatever its API, and the rules that every reply is held to."""
+"""What the load generator needs of a server, whatever its API, and the checks that every reply must pass."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from vlaprof.common.errors import PolicyError
+from vlaprof.common.messages import message
 from vlaprof.protocols.control import Description
 from vlaprof.protocols.observation import Observation
 
@@ -26,6 +27,8 @@ class Reply:
 
 @dataclass(frozen=True)
 class Greeting:
+    """What a client learns about a server when it connects."""
+
     description: Description = field(default_factory=Description)
     can_reset: bool = False
     buffers_single_actions: bool = False
@@ -55,14 +58,25 @@ class ReplyValidator:
                 f"The policy's reply changed shape, from {self.shape} to {shape}. "
                 "Return a whole chunk of the same shape every time."
             )
-        if not np.isfinite(actions).all():
-            kind = "NaN" if np.isnan(actions).any() else "infinity"
-            raise PolicyError(
-                f"The policy returned {kind} among its actions. Check its weights and normalisation "
-                "statistics, or try a wider --precision."
-            )
-        self.shape, before, self.last = shape, self.last, actions.astype(np.float64).ravel()
-        return float(np.abs(self.last - before).sum()) if before.size else 0.0
+        _require_finite(actions)
+        previous = self.last
+        self.shape = shape
+        self.last = actions.astype(np.float64).ravel()
+        if previous.size == 0:
+            return 0.0
+        return float(np.abs(self.last - previous).sum())
+
+
+def _require_finite(actions: np.ndarray) -> None:
+    if np.isfinite(actions).all():
+        return
+    raise PolicyError(
+        message(
+            "The policy returned {value} among its actions. Check its weights and normalisation "
+            "statistics, or try a wider {--precision}.",
+            value="NaN" if np.isnan(actions).any() else "infinity",
+        )
+    )
 
 
 def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, int]:

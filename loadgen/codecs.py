@@ -14,6 +14,7 @@ import msgpack
 import numpy as np
 
 from vlaprof.common.errors import WrongApiError
+from vlaprof.loadgen.npy import read_npy_header
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class MsgpackCodec:
 
 
 class JsonCodec:
-    """That of the json-numpy package, which is plain JSON where there are no arrays."""
+    """The encoding of the json-numpy package, which is plain JSON where there are no arrays."""
 
     def dumps(self, message: Any) -> str:
         return json.dumps(message, default=_json_fields)
@@ -60,7 +61,8 @@ def _msgpack_numpy_fields(array: np.ndarray) -> dict[Any, Any]:
 
 
 def _npy_fields(array: np.ndarray) -> dict[Any, Any]:
-    np.save(stream := io.BytesIO(), array, allow_pickle=False)
+    stream = io.BytesIO()
+    np.save(stream, array, allow_pickle=False)
     return {"__ndarray_class__": True, "as_npy": stream.getvalue()}
 
 
@@ -78,16 +80,20 @@ def _msgpack_array(fields: dict[Any, Any]) -> Any:
     if fields.get("__lerobot_type__") == "tensor":
         return _array(fields["data"], fields["dtype"], fields["shape"])
     if b"nd" in fields:
-        return _array(fields[b"data"], "object" if fields.get(b"kind") else fields[b"type"], fields.get(b"shape", ()))
-    return _npy_array(fields["as_npy"]) if "__ndarray_class__" in fields else fields
+        # msgpack-numpy sets `kind` for structured arrays and for pickled objects.
+        dtype_name = "object" if fields.get(b"kind") else fields[b"type"]
+        return _array(fields[b"data"], dtype_name, fields.get(b"shape", ()))
+    if "__ndarray_class__" in fields:
+        return _npy_array(fields["as_npy"])
+    return fields
 
 
 def _npy_array(content: bytes) -> Any:
-    # Not np.load, which allocates whatever the header claims before it reads.
-    stream, npy = io.BytesIO(content), np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(stream)
-    return _array(stream.read(), dtype.str, shape[::-1]).T if column_major else _array(stream.read(), dtype.str, shape)
+    stream = io.BytesIO(content)
+    header = read_npy_header(stream)
+    if header.column_major:
+        return _array(stream.read(), header.dtype.str, header.shape[::-1]).T
+    return _array(stream.read(), header.dtype.str, header.shape)
 
 
 def _json_array(fields: dict[str, Any]) -> Any:
@@ -97,9 +103,9 @@ def _json_array(fields: dict[str, Any]) -> Any:
 
 
 def _array(data: bytes, dtype_name: Any, shape: Any) -> Any:
-    if not isinstance(dtype_name, str) or (dtype := np.dtype(dtype_name)).kind not in "biuf":
+    if not isinstance(dtype_name, str) or np.dtype(dtype_name).kind not in "biuf":
         raise ValueError(f"an array has the type {dtype_name}")
-    array = np.frombuffer(data, dtype).reshape(shape)
+    array = np.frombuffer(data, dtype_name).reshape(shape)
     return array if array.ndim else array.item()
 
 

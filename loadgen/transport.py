@@ -19,6 +19,8 @@ _READ_BYTES = 2**16
 
 
 class Parts(httpx.SyncByteStream):
+    """A body whose parts are never joined, since that would copy them."""
+
     def __init__(self, parts: Sequence[bytes | memoryview]) -> None:
         self._parts = parts
 
@@ -59,12 +61,17 @@ class DirectTransport(httpx.BaseTransport):
 
     def _connection(self, url: httpx.URL, deadline_s: float) -> socket.socket:
         # An idle connection is readable only once the server has closed it.
-        if self._socket and select.select([self._socket], [], [], 0)[0]:
+        if self._socket and _is_readable(self._socket):
             self.close()
         if not self._socket:
             self._socket = socket.create_connection((url.host, url.port or 80), _left_s(deadline_s))
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._socket
+
+
+def _is_readable(connection: socket.socket) -> bool:
+    readable, _, _ = select.select([connection], [], [], 0)
+    return bool(readable)
 
 
 def _head(request: httpx.Request) -> bytes:
@@ -83,7 +90,8 @@ def _send(connection: socket.socket, parts: list[bytes | memoryview], deadline_s
 
 
 def _left_s(deadline_s: float) -> float:
-    if (left_s := deadline_s - time.monotonic()) <= 0:
+    left_s = deadline_s - time.monotonic()
+    if left_s <= 0:
         raise TimeoutError
     return left_s
 
@@ -92,18 +100,20 @@ class _Reply:
     """The `on_` methods are the parser's callbacks."""
 
     def __init__(self) -> None:
-        self.status_code, self.keep_alive = 0, False
+        self.status_code = 0
+        self.keep_alive = False
         self.headers: list[tuple[bytes, bytes]] = []
         self.chunks: list[bytes] = []
         self._complete = False
         self._parser = httptools.HttpResponseParser(self)
 
     def read(self, connection: socket.socket, deadline_s: float) -> None:
-        size = 0
+        received_bytes = 0
         while not self._complete:
             connection.settimeout(_left_s(deadline_s))
             data = connection.recv(_READ_BYTES)
-            if (size := size + len(data)) > MAX_REPLY_BYTES:
+            received_bytes += len(data)
+            if received_bytes > MAX_REPLY_BYTES:
                 raise oversized_reply()
             if not data and not self._ends_at_close():
                 raise ConnectionError("it was closed before the reply ended")
@@ -113,17 +123,22 @@ class _Reply:
         del self._parser
 
     def _ends_at_close(self) -> bool:
+        """Whether the reply states no length, so that closing the connection is how the server ends it."""
+        if self.status_code == 0:
+            return False
         names = {name.lower() for name, _ in self.headers}
-        return bool(self.status_code) and not names & {b"content-length", b"transfer-encoding"}
+        return names.isdisjoint({b"content-length", b"transfer-encoding"})
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        self.status_code, self.keep_alive = self._parser.get_status_code(), self._parser.should_keep_alive()
+        self.status_code = self._parser.get_status_code()
+        self.keep_alive = self._parser.should_keep_alive()
 
     def on_body(self, body: bytes) -> None:
         self.chunks.append(body)
 
     def on_message_complete(self) -> None:
+        # The real reply follows an informational one, such as 100 Continue.
         self._complete = self.status_code >= 200

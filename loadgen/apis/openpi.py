@@ -2,19 +2,19 @@
 
 import re
 import uuid
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from vlaprof.common.errors import InputError, NoReplyError, WrongApiError, shortened
+from vlaprof.common.messages import message
 from vlaprof.loadgen import codecs
-from vlaprof.loadgen.apis.base import (
-    MessageApi,
-    Template,
-    camera_slots,
+from vlaprof.loadgen.apis.base import Answer, MessageApi, Template, camera_slots
+from vlaprof.loadgen.apis.replies import (
     entry,
-    joined,
+    joined_by_key,
     optional,
     server_error,
     simple_values,
@@ -25,6 +25,13 @@ from vlaprof.protocols.control import Description
 from vlaprof.protocols.protocol import Camera, Protocol
 
 _ARENA_KEYS = {"needs_wrist_camera", "n_external_cameras", "action_space"}
+_ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low")
+_VLLM_PI0_IMAGE_KEYS = (
+    "observation.images.base_0_rgb",
+    "observation.images.left_wrist_0_rgb",
+    "observation.images.right_wrist_0_rgb",
+)
+_DEFAULT_STATE_DIM = 14
 
 
 class OpenPi(MessageApi):
@@ -35,85 +42,139 @@ class OpenPi(MessageApi):
     option_names: ClassVar[tuple[str, ...]] = ("first_camera",)
     default_path = ""
 
+    def __init__(self, url: str, options: Mapping[str, str]) -> None:
+        super().__init__(url, options)
+        self.metadata: dict[Any, Any] = {}
+        self._session_id = ""
+
     def connect(self, timeout_s: float) -> Greeting:
         self.endpoint = replace(self.endpoint, path=self.endpoint.path or self.default_path)
         channel = self.use(WebSocket(self.endpoint, timeout_s))
         try:
-            self.metadata = self.decode(channel.receive(timeout_s))
+            metadata = self.decode(channel.receive(timeout_s))
         except NoReplyError as error:
             raise WrongApiError("The server sent no metadata when the connection opened.") from error
-        said = self.metadata if isinstance(self.metadata, dict) else {}
-        self._is_sglang = said.get("object") == "action.metadata"
-        self._is_arena = bool(_ARENA_KEYS & said.keys())
-        self._has_endpoints = self._is_arena or self.endpoint.path.endswith(VllmOmni.default_path)
+        self.metadata = metadata if isinstance(metadata, dict) else {}
         self._session_id = str(uuid.uuid4())
         return Greeting(Description(details=simple_values(self.metadata)), can_reset=self._has_endpoints)
 
+    @property
+    def _is_sglang(self) -> bool:
+        return self.metadata.get("object") == "action.metadata"
+
+    @property
+    def _is_arena(self) -> bool:
+        return not self.metadata.keys().isdisjoint(_ARENA_KEYS)
+
+    @property
+    def _has_endpoints(self) -> bool:
+        """Whether each message names its purpose, `infer` or `reset`, under the key `endpoint`."""
+        return self._is_arena or self.endpoint.path.endswith(VllmOmni.default_path)
+
     def reset(self, timeout_s: float) -> None:
-        message = self.codec.dumps({"endpoint": "reset", "session_id": self._session_id})
-        reply = self._channel.exchange(message, timeout_s)
-        if not (isinstance(reply, str) and reply.startswith("reset")):
-            self.decode(reply)
+        request = self.codec.dumps({"endpoint": "reset", "session_id": self._session_id})
+        reply = self.exchange(request, timeout_s)
+        # RoboArena confirms in text. Any other text is an error, which decoding raises.
+        if isinstance(reply, str) and reply.startswith("reset"):
+            return
+        self.decode(reply)
 
     def decode(self, payload: bytes | str) -> Any:
         if isinstance(payload, str):
             raise server_error(payload)
-        if optional(reply := super().decode(payload), "type") == "error":
+        reply = super().decode(payload)
+        if optional(reply, "type") == "error":
             raise server_error(reply)
         return reply
 
-    def _own_cameras(self) -> list[str] | None:
+    def _image_keys(self) -> list[str] | None:
         """The keys of the images, where the greeting gives them."""
-        said = self.metadata
         if self._is_sglang:
-            return [str(key) for key in optional(said, "input", "image_keys") or []] or None
-        if optional(said, "max_cameras"):
-            return [f"observation.images.{name}_0_rgb" for name in ("base", "left_wrist", "right_wrist")]
-        if not self._is_arena:
-            return None
-        first = int(self.options.get("first_camera", "1") != "0")
-        views = [f"exterior_image_{first + number}" for number in range(said.get("n_external_cameras", 1))]
-        views += ["wrist_image"] * bool(said.get("needs_wrist_camera", True))
-        sides = ("left", "right")[: 1 + bool(said.get("needs_stereo_camera"))]
-        return [f"observation/{view}_{side}" for view in views for side in sides]
+            keys = optional(self.metadata, "input", "image_keys")
+            if not keys:
+                return None
+            return [str(key) for key in keys]
+        if self.metadata.get("max_cameras"):
+            return list(_VLLM_PI0_IMAGE_KEYS)
+        if self._is_arena:
+            return self._arena_image_keys()
+        return None
+
+    def _arena_image_keys(self) -> list[str]:
+        first = 0 if self.options.get("first_camera") == "0" else 1
+        external_cameras = self.metadata.get("n_external_cameras", 1)
+        views = [f"exterior_image_{first + number}" for number in range(external_cameras)]
+        if self.metadata.get("needs_wrist_camera", True):
+            views.append("wrist_image")
+        keys = []
+        for view in views:
+            keys.append(f"observation/{view}_left")
+            if self.metadata.get("needs_stereo_camera"):
+                keys.append(f"observation/{view}_right")
+        return keys
+
+    def _camera(self) -> Camera:
+        size = optional(self.metadata, "input", "image_size") or self.metadata.get("image_resolution", (224, 224))
+        if isinstance(size, int):
+            return Camera(height=size, width=size)
+        # A RoboArena server that states a null size takes the robot's frames as they are.
+        height, width = size or (288, 512)
+        return Camera(height=height, width=width)
 
     def default_inputs(self) -> Protocol:
-        if (keys := self._own_cameras()) is None:
+        keys = self._image_keys()
+        if keys is None:
             return super().default_inputs()
-        size = optional(self.metadata, "input", "image_size") or self.metadata.get("image_resolution", (224, 224))
-        height, width = (size, size) if isinstance(size, int) else size or (288, 512)
-        names = [re.split("[./]", key)[-1] for key in keys]
-        state_dim = optional(self.metadata, "input", "state_dim") or 14
-        return Protocol(cameras=dict.fromkeys(names, Camera(height=height, width=width)), state_dim=state_dim)
+        cameras = {_camera_name(key): self._camera() for key in keys}
+        state_dim = optional(self.metadata, "input", "state_dim") or _DEFAULT_STATE_DIM
+        return Protocol(cameras=cameras, state_dim=state_dim)
 
     def default_layout(self, protocol: Protocol) -> Template:
-        if (keys := self._own_cameras()) is None:
-            images = camera_slots(protocol, ("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low"), "chw")
+        keys = self._image_keys()
+        if keys is None:
+            images = camera_slots(protocol, _ALOHA_CAMERAS, "chw")
             return {"images": images, "state": "$state", "prompt": "$instruction"}
-        by_name = {re.split("[./]", key)[-1]: key for key in keys}
-        images = {by_name[name]: slot for name, slot in camera_slots(protocol, list(by_name)).items()}
-        if self._is_sglang or "max_cameras" in self.metadata:
-            return {**({"images": images} if self._is_sglang else images), "state": "$state", "prompt": "$instruction"}
-        state = {"joint_position": "0:7", "gripper_position": "7:8", "cartesian_position": "8:14"}
-        return (
-            images
-            | {f"observation/{key}": f"$state {part}" for key, part in state.items()}
-            | {"prompt": "$instruction"}
-        )
+        keys_by_camera = {_camera_name(key): key for key in keys}
+        slots = camera_slots(protocol, list(keys_by_camera))
+        images = {keys_by_camera[name]: slot for name, slot in slots.items()}
+        if self._is_sglang:
+            return {"images": images, "state": "$state", "prompt": "$instruction"}
+        if "max_cameras" in self.metadata:
+            return {**images, "state": "$state", "prompt": "$instruction"}
+        return {
+            **images,
+            "observation/joint_position": "$state 0:7",
+            "observation/gripper_position": "$state 7:8",
+            "observation/cartesian_position": "$state 8:14",
+            "prompt": "$instruction",
+        }
 
     def envelope(self, observation: dict[str, Any]) -> Any:
-        return (
-            {"endpoint": "infer", "session_id": self._session_id, **observation} if self._has_endpoints else observation
-        )
+        if self._has_endpoints:
+            return {"endpoint": "infer", "session_id": self._session_id, **observation}
+        return observation
 
-    def read_reply(self, reply: Any) -> tuple[Any, Any]:
+    def read_reply(self, reply: Any) -> Answer:
         if isinstance(reply, np.ndarray):
-            return reply, None
-        is_map = isinstance(reply, dict) and reply and all(isinstance(each, np.ndarray) for each in reply.values())
-        if self._has_endpoints and is_map and "actions" not in reply:
-            return joined(reply), None
-        # Not `policy_timing`, whose clock stops before the actions have left the device.
-        return entry(reply, "actions"), optional(reply, "server_timing", "infer_ms")
+            return Answer(reply)
+        if self._has_endpoints and _is_map_of_arrays(reply) and "actions" not in reply:
+            return Answer(joined_by_key(reply))
+        return Answer(entry(reply, "actions"), _server_ms(reply))
+
+
+def _camera_name(image_key: str) -> str:
+    return re.split("[./]", image_key)[-1]
+
+
+def _is_map_of_arrays(reply: Any) -> bool:
+    if not isinstance(reply, dict) or not reply:
+        return False
+    return all(isinstance(value, np.ndarray) for value in reply.values())
+
+
+def _server_ms(reply: Any) -> Any:
+    # `policy_timing` is not used, because its clock stops before the actions have left the device.
+    return optional(reply, "server_timing", "infer_ms")
 
 
 class VllmOmni(OpenPi):
@@ -147,14 +208,13 @@ class LingBot(OpenPi):
         images = {f"observation.images.{key}": slot for key, slot in slots.items()}
         return {**images, "observation.state": "$state", "task": "$instruction"}
 
-    def read_reply(self, reply: Any) -> tuple[Any, Any]:
+    def read_reply(self, reply: Any) -> Answer:
         # Some robots' configs, such as the agilex's, give the actions in named parts.
-        parts = (
-            {key: each for key, each in reply.items() if str(key).startswith("action.")}
-            if isinstance(reply, dict)
-            else {}
-        )
-        return joined(parts) if parts else entry(reply, "action"), optional(reply, "server_timing", "infer_ms")
+        if isinstance(reply, dict):
+            parts = {key: value for key, value in reply.items() if str(key).startswith("action.")}
+            if parts:
+                return Answer(joined_by_key(parts), _server_ms(reply))
+        return Answer(entry(reply, "action"), _server_ms(reply))
 
 
 class StarVla(OpenPi):
@@ -164,21 +224,25 @@ class StarVla(OpenPi):
 
     def connect(self, timeout_s: float) -> Greeting:
         greeting = super().connect(timeout_s)
-        keys = optional(self.metadata, "available_unnorm_keys")
-        has_one = "unnorm_key" in self.options or optional(self.metadata, "default_unnorm_key")
-        if isinstance(keys, list) and len(keys) > 1 and not has_one:
-            raise InputError(f"The server needs --option unnorm_key=KEY, with one of {shortened(str(keys))}.")
+        if "unnorm_key" in self.options or self.metadata.get("default_unnorm_key"):
+            return greeting
+        keys = self.metadata.get("available_unnorm_keys")
+        if isinstance(keys, list) and len(keys) > 1:
+            raise InputError(
+                message("The server needs {--option} unnorm_key=KEY, with one of {keys}.", keys=shortened(str(keys)))
+            )
         return greeting
 
     def default_layout(self, protocol: Protocol) -> Template:
-        """With no state, as ABot-M0's own client sends none."""
+        """The layout has no state, because ABot-M0's own client sends none."""
         return {"examples": [{"image": [f"$image {name}" for name in protocol.cameras or {}], "lang": "$instruction"}]}
 
     def envelope(self, observation: dict[str, Any]) -> Any:
-        # Flat, because ABot-M0 does not look under `payload`.
+        # The message is flat, because ABot-M0 does not look under `payload`.
         return {**observation, **self.options}
 
-    def read_reply(self, reply: Any) -> tuple[Any, Any]:
+    def read_reply(self, reply: Any) -> Answer:
         if optional(reply, "ok") is False:
             raise server_error(reply.get("error"))
-        return entry(entry(reply, "data"), "actions", "normalized_actions"), None
+        data = entry(reply, "data")
+        return Answer(entry(data, "actions", "normalized_actions"))

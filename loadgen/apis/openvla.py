@@ -3,8 +3,9 @@
 from typing import Any
 
 from vlaprof.common.errors import PolicyError, shortened
+from vlaprof.common.messages import message
 from vlaprof.loadgen import codecs
-from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots
+from vlaprof.loadgen.apis.base import Answer, MessageApi, Template, camera_slots
 from vlaprof.loadgen.client import Greeting
 from vlaprof.loadgen.endpoint import Endpoint
 from vlaprof.loadgen.http import HttpConnection
@@ -21,9 +22,8 @@ class _ActRoute:
 
     def exchange(self, payload: bytes | str, timeout_s: float) -> bytes:
         body = payload.encode() if isinstance(payload, str) else payload
-        return self._connection.request(
-            "POST", self._path, timeout_s, [body], {"content-type": "application/json"}
-        ).body
+        headers = {"content-type": "application/json"}
+        return self._connection.request("POST", self._path, timeout_s, [body], headers).body
 
     def close(self) -> None:
         self._connection.close()
@@ -46,19 +46,30 @@ class OpenVla(MessageApi):
 
     def default_layout(self, protocol: Protocol) -> Template:
         cameras = list(protocol.cameras or {})
-        if len(cameras) == 1 and not protocol.state_dim and cameras != ["full_image"]:
+        is_oft = len(cameras) != 1 or bool(protocol.state_dim) or cameras == ["full_image"]
+        if not is_oft:
             return {"image": f"$image {cameras[0]}", "instruction": "$instruction"}
-        wrists = ("wrist_image",) if len(cameras) == 2 else ("left_wrist_image", "right_wrist_image")
-        state: Template = {"state": "$state"} if protocol.state_dim else {}
-        return {**camera_slots(protocol, ("full_image", *wrists)), **state, "instruction": "$instruction"}
+        if len(cameras) == 2:
+            layout = camera_slots(protocol, ("full_image", "wrist_image"))
+        else:
+            layout = camera_slots(protocol, ("full_image", "left_wrist_image", "right_wrist_image"))
+        if protocol.state_dim:
+            layout["state"] = "$state"
+        layout["instruction"] = "$instruction"
+        return layout
 
     def envelope(self, observation: dict[str, Any]) -> Any:
         return {**observation, **self.options}
 
-    def read_reply(self, reply: Any) -> tuple[Any, Any]:
+    def read_reply(self, reply: Any) -> Answer:
         if isinstance(reply, str):
             raise PolicyError(
-                f'The server answered "{shortened(reply)}", and only its own log says why. If no request worked, '
-                "OpenVLA may need --option unnorm_key=KEY, and OFT --protocol oft-libero or oft-aloha."
+                message(
+                    'The server answered "{reply}", and only its own log says why. If no request worked, '
+                    "OpenVLA may need {--option} unnorm_key=KEY, and OFT {--protocol} oft-libero or oft-aloha.",
+                    reply=shortened(reply),
+                )
             )
-        return reply.get("action", reply) if isinstance(reply, dict) else reply, None
+        if isinstance(reply, dict) and "action" in reply:
+            return Answer(reply["action"])
+        return Answer(reply)

@@ -4,7 +4,12 @@ from typing import Any
 
 from vlaprof.common.errors import PolicyError, WrongApiError
 from vlaprof.loadgen import codecs
-from vlaprof.loadgen.apis.base import MessageApi, Template, camera_slots, entry, server_error, simple_values
+from vlaprof.loadgen.apis.base import Answer, MessageApi, Template, camera_slots
+from vlaprof.loadgen.apis.replies import (
+    entry,
+    server_error,
+    simple_values,
+)
 from vlaprof.loadgen.channels import WebSocket
 from vlaprof.loadgen.client import Greeting
 from vlaprof.protocols.control import Description
@@ -26,22 +31,27 @@ class OpenWam(MessageApi):
 
     def default_layout(self, protocol: Protocol) -> Template:
         images = camera_slots(protocol, ("head_camera", "left_wrist_camera", "right_wrist_camera"), "png")
-        return {"images": images, "prompt": "$instruction", **({"state": "$state list"} if protocol.state_dim else {})}
+        layout: Template = {"images": images, "prompt": "$instruction"}
+        if protocol.state_dim:
+            layout["state"] = "$state list"
+        return layout
 
     def envelope(self, observation: dict[str, Any]) -> Any:
         return {**observation, "type": "obs"}
 
-    def read_reply(self, reply: Any) -> tuple[Any, Any]:
-        if (step := _of_type("action", reply).get("step", 1)) != 1:
+    def read_reply(self, reply: Any) -> Answer:
+        step = _of_type("action", reply).get("step", 1)
+        if step != 1:
             raise PolicyError(
                 f"The reply to a request just after a reset is the server's step {step}, so it came from the action "
                 "buffer. Disconnect the server's other clients, which share that buffer."
             )
-        return entry(reply, "action"), reply.get("latency_ms")
+        return Answer(entry(reply, "action"), reply.get("latency_ms"))
 
 
 def _of_type(expected: str, reply: Any) -> Any:
-    if (found := entry(reply, "type")) == "error":
+    found = entry(reply, "type")
+    if found == "error":
         raise server_error(reply)
     if found != expected:
         raise WrongApiError(f"The server answered with '{str(found)[:40]}', not '{expected}'.")

@@ -1,0 +1,89 @@
+"""Tests whether each reply depends on its own observation, by sending one of two observations at random.
+
+A queued action was computed earlier, so it cannot depend on which of the two was sent.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlaprof.loadgen.refills import least_refill_ms, typical_pop_ms
+from vlaprof.loadgen.sender import Sample, Sender
+from vlaprof.protocols.observation import Observation
+
+_LEAST_Z_SCORE = 4.0
+_PROBES_PER_TEST = 40
+_NOISELESS_BUDGET_S = 5.0
+
+
+@dataclass(frozen=True)
+class Probe:
+    sample: Sample
+    side: bool
+    """Which of the two observations was sent."""
+    reply: np.ndarray
+
+
+def send_probes(sender: Sender, observation_for: Callable[[bool], Observation]) -> Iterator[Probe]:
+    """Sends one of two observations at random, for as long as the caller asks for more."""
+    source = np.random.PCG64(0)
+    while True:
+        side = bool(source.random_raw() & 1)
+        sample = sender.send_untimed(observation=observation_for(side))
+        yield Probe(sample, side, sender.validator.last)
+
+
+def replies_follow(probes: Sequence[Probe]) -> bool:
+    sides = np.array([1 if probe.side else -1 for probe in probes])
+    return _moves_further_after_a_switch(probes, sides) or _moves_towards_its_side(probes, sides)
+
+
+def replies_follow_without_noise(sender: Sender, vary_state: bool) -> bool:
+    """A last test, for a model that a little noise moves as far as a new view does, or that reads only the state."""
+
+    def observation_for(side: bool) -> Observation:
+        return sender.inputs.contrast(None, side, side and vary_state)
+
+    probes = []
+    deadline_s = sender.clock.now_s() + _NOISELESS_BUDGET_S
+    for probe in send_probes(sender, observation_for):
+        probes.append(probe)
+        if len(probes) % _PROBES_PER_TEST != 0:
+            continue
+        if replies_follow(probes):
+            return True
+        if not vary_state or sender.clock.now_s() > deadline_s:
+            break
+    return False
+
+
+def _moves_further_after_a_switch(probes: Sequence[Probe], sides: np.ndarray) -> bool:
+    ranks = _ranks([probe.sample.reply_move for probe in probes[1:]])
+    switched = np.where(sides[1:] != sides[:-1], 1, -1)
+    return _sum_is_above_chance((ranks - ranks.mean()) * switched)
+
+
+def _moves_towards_its_side(probes: Sequence[Probe], sides: np.ndarray) -> bool:
+    """A reply that is smoothed over time moves in the direction that earlier replies to the same observation did."""
+    samples = [probe.sample for probe in probes]
+    work_ms = np.array([sample.work_ms for sample in samples[1:]])
+    # A refill follows its observation in any policy, so only the fast requests count.
+    is_fast = work_ms < least_refill_ms(typical_pop_ms(samples))
+    moves = np.diff([probe.reply for probe in probes], axis=0)
+    signed_moves = (moves * sides[1:, None])[is_fast]
+    earlier_directions = signed_moves.cumsum(axis=0)[:-1]
+    agreements = np.sign((signed_moves[1:] * earlier_directions).sum(axis=1))
+    return _sum_is_above_chance(agreements)
+
+
+def _ranks(values: Sequence[float]) -> np.ndarray:
+    """Equal values share the middle of their ranks."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: np.ndarray = (counts.cumsum() - counts / 2)[places]
+    return ranks
+
+
+def _sum_is_above_chance(terms: np.ndarray) -> bool:
+    """If the terms' signs were random, their norm would be the standard deviation of their sum."""
+    return bool(terms.sum() > _LEAST_Z_SCORE * np.linalg.norm(terms))
