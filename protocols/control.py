@@ -1,5 +1,6 @@
 """What the profiler and its own server tell each other apart from inference, and how that settles the protocol."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,12 +42,14 @@ RECORDED_VARIABLES = (
     "MALLOC_TRIM_THRESHOLD_",
 )
 
-# torch aside, and those that are often imported and left unused: openpi's JAX and OpenVLA's TensorFlow.
+# Libraries that allocate GPU memory which torch does not count. JAX and TensorFlow are not listed, because they are
+# often imported and left unused, as by openpi and OpenVLA.
 OWN_ALLOCATORS = ("onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp")
 
 PolicyKind = Literal["demo", "file", "lerobot", "object"]
 Source = Literal["reported", "declared", "default", "unstated"]
 _SETTINGS = ("precision", "integration_steps", "prediction_horizon", "execution_horizon")
+# Each kind of input, and the fields of a protocol that describe it.
 _INPUTS = {"cameras": ("cameras",), "state_dim": ("state_dim", "state"), "arrays": ("arrays",)}
 
 
@@ -101,7 +104,7 @@ class Status(Model):
 
 
 class AllocatorStats(Model):
-    """Of torch's CUDA allocator."""
+    """The counters of torch's CUDA allocator."""
 
     reserved_bytes: int
     reserved_peak_bytes: int
@@ -109,7 +112,7 @@ class AllocatorStats(Model):
 
 
 class JaxStats(Model):
-    """Of JAX's allocator. Its peak cannot be reset, so it includes loading."""
+    """The counters of JAX's allocator. Its peak cannot be reset, so it includes loading."""
 
     peak_bytes: int
     pool_bytes: int | None = None
@@ -125,7 +128,7 @@ class Runtime(Model):
     has_helpers: bool = True
     """Whether the policy may have threads or processes that work between requests."""
     module_files: tuple[str, ...] = ()
-    """Of the imported modules that are not in an installed package."""
+    """The files of the imported modules that are not in an installed package."""
     gpu_runtimes: tuple[str, ...] = ()
     """Imported libraries that can allocate on a GPU."""
     gpu_problem: str | None = None
@@ -143,7 +146,9 @@ class Runtime(Model):
     """Where a model's `device_map` put the layers that it did not put on the GPU."""
 
     def only_torch_allocates(self) -> bool:
-        return bool(self.allocator) and self.jax is None and not set(self.gpu_runtimes) & set(OWN_ALLOCATORS)
+        if self.allocator is None or self.jax is not None:
+            return False
+        return set(self.gpu_runtimes).isdisjoint(OWN_ALLOCATORS)
 
 
 def demo_weights_file(options: dict[str, str]) -> Path:
@@ -154,63 +159,105 @@ def demo_weights_file(options: dict[str, str]) -> Path:
 class Resolved(Model):
     protocol: Protocol
     sources: dict[str, Source]
+    """Where each of the protocol's values came from."""
 
 
 def resolve(asked: Protocol, description: Description, default_inputs: Protocol) -> Resolved:
-    values: dict[str, Any] = {}
+    """The protocol in force: what the policy reports, or else what was asked for, or else the default inputs."""
+    origins: dict[Source, Protocol | Description] = {
+        "reported": description,
+        "declared": asked,
+        "default": default_inputs,
+    }
+    values: dict[str, Any] = {"history": description.history or asked.history}
     sources: dict[str, Source] = {}
-    for key in (*_INPUTS, *_SETTINGS):
-        wanted, reported = _stated(asked, key), _stated(description, key)
-        if wanted is not None and reported is not None and wanted != reported:
-            name = "the state" if key == "state_dim" and asked.state else key
-            raise PolicyError(
-                f"A setting was not applied: {name} was to be {_show(wanted)}, and the policy reports "
-                f"{_show(reported)}. Leave it out to measure the policy as it is."
-            )
-        stated = description if reported is not None else asked if wanted is not None else default_inputs
-        if key in _INPUTS or stated is not default_inputs:
-            values |= {each: getattr(stated, each) for each in _INPUTS.get(key, (key,))}
-        unstated: Source = "default" if key in ("cameras", "state_dim") else "unstated"
-        if key != "arrays" or values["arrays"]:
-            sources[key] = "reported" if stated is description else "declared" if stated is asked else unstated
-    values["history"] = description.history or asked.history
-    values["state_dim"] = sum(values["state"].values()) if values["state"] else values["state_dim"]
+    for key, fields in _INPUTS.items():
+        sources[key] = _source_of(key, asked, description, fallback="default")
+        for field in fields:
+            values[field] = getattr(origins[sources[key]], field)
+    for key in _SETTINGS:
+        sources[key] = _source_of(key, asked, description, fallback="unstated")
+        if sources[key] == "reported":
+            values[key] = getattr(description, key)
+    if not values["arrays"]:
+        del sources["arrays"]
+    elif sources["arrays"] == "default":
+        sources["arrays"] = "unstated"
+    if values["state"]:
+        values["state_dim"] = sum(values["state"].values())
     try:
         return Resolved(protocol=Protocol(**(dict(asked) | values)), sources=sources)
     except ValidationError as error:
         raise PolicyError(f"What the policy reports does not fit the protocol: {explain(error)}.") from error
 
 
-def _stated(by: Protocol | Description, key: str) -> Any:
-    """Inputs with the history that applies to them, wherever that was written."""
-    value: Any = (by.state or by.state_dim) if key == "state_dim" else getattr(by, key)
+def _source_of(key: str, asked: Protocol, description: Description, fallback: Source) -> Source:
+    """Raises PolicyError if the policy reports another value than the one that was asked for."""
+    wanted = _stated(asked, key)
+    reported = _stated(description, key)
+    if reported is None:
+        return fallback if wanted is None else "declared"
+    if wanted is not None and wanted != reported:
+        name = "the state" if key == "state_dim" and asked.state else key
+        raise PolicyError(
+            f"A setting was not applied: {name} was to be {_show(wanted)}, and the policy reports "
+            f"{_show(reported)}. Leave it out to measure the policy as it is."
+        )
+    return "reported"
+
+
+@dataclass(frozen=True)
+class _StateWithHistory:
+    state: dict[str, int] | int
+    history: int
+
+    def __str__(self) -> str:
+        return f"{_show(self.state)} with a history of {self.history}"
+
+
+def _stated(origin: Protocol | Description, key: str) -> Any:
+    """A value in a form that can be compared. An input includes its history, wherever that was written."""
+    if key == "state_dim":
+        state = origin.state or origin.state_dim
+        if state and origin.history:
+            return _StateWithHistory(state, origin.history)
+        return state
+    value = getattr(origin, key)
     if key in ("cameras", "arrays") and value:
-        return {name: each.changed(history=each.history or by.history) for name, each in value.items()}
-    return f"{_show(value)} with a history of {by.history}" if key == "state_dim" and value and by.history else value
+        return {name: each.changed(history=each.history or origin.history) for name, each in value.items()}
+    return value
 
 
 def with_reply_length(resolved: Resolved, action_count: int) -> Resolved:
-    """Holds the horizons against a reply, which may have either one's number of actions."""
-    predicted, executed = resolved.protocol.prediction_horizon, resolved.protocol.execution_horizon
-    if action_count == predicted or (predicted is None and action_count > (executed or 0)):
-        key = "prediction_horizon"
-    elif action_count == executed or (
-        executed is None and resolved.sources["prediction_horizon"] == "reported" and action_count < (predicted or 0)
-    ):
-        key = "execution_horizon"
-    else:
-        raise PolicyError(
-            f"A setting was not applied: a reply holds {action_count} action(s), and the policy or protocol has "
-            f"prediction_horizon {predicted or 'unstated'} and execution_horizon {executed or 'unstated'}. "
-            "Set one of them to the number that the policy returns."
-        )
+    """Confirms or fills in a horizon from a reply, which may hold either horizon's number of actions."""
+    key = _horizon_of_length(resolved, action_count)
     protocol = resolved.protocol.with_values(**{key: action_count})
     return Resolved(protocol=protocol, sources={**resolved.sources, key: "reported"})
 
 
-def _show(value: object) -> str:
-    return (
-        (", ".join(f"{name} {each}" for name, each in value.items()) or "none")
-        if isinstance(value, dict)
-        else str(value)
+def _horizon_of_length(resolved: Resolved, action_count: int) -> str:
+    predicted = resolved.protocol.prediction_horizon
+    executed = resolved.protocol.execution_horizon
+    if action_count == predicted:
+        return "prediction_horizon"
+    if action_count == executed:
+        return "execution_horizon"
+    if predicted is None:
+        if executed is None or action_count > executed:
+            return "prediction_horizon"
+    # Only a horizon that the policy itself reports explains a shorter reply. A declared one may have been ignored.
+    elif executed is None and action_count < predicted and resolved.sources["prediction_horizon"] == "reported":
+        return "execution_horizon"
+    raise PolicyError(
+        f"A setting was not applied: a reply holds {action_count} action(s), and the policy or protocol has "
+        f"prediction_horizon {predicted or 'unstated'} and execution_horizon {executed or 'unstated'}. "
+        "Set one of them to the number that the policy returns."
     )
+
+
+def _show(value: object) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    if not value:
+        return "none"
+    return ", ".join(f"{name} {each}" for name, each in value.items())

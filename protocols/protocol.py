@@ -48,7 +48,7 @@ class Input(NamedTuple):
     """One array of an observation."""
 
     shape: tuple[int, ...]
-    """At one control step."""
+    """Its shape at one control step."""
     dtype: str
     history: int | None
 
@@ -58,7 +58,7 @@ class Input(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        bits = int(re.sub(r"\D", "", self.dtype) or 8)
+        bits = 8 if self.dtype == "bool" else int(re.sub(r"\D", "", self.dtype))
         return math.prod(self.sent_shape) * bits // 8
 
     def __str__(self) -> str:
@@ -83,15 +83,19 @@ class Camera(Model):
 
     @property
     def is_rgb(self) -> bool:
-        return (self.channels, self.dtype) == (3, "uint8")
+        return self.channels == 3 and self.dtype == "uint8"
 
     @model_serializer(mode="wrap")
     def _without_defaults(self, serialize: Callable[["Camera"], dict[str, Any]]) -> dict[str, Any]:
         return {key: value for key, value in serialize(self).items() if value != Camera.model_fields[key].default}
 
     def __str__(self) -> str:
-        form = "" if self.is_rgb else f"×{self.channels} {self.dtype}"
-        return f"{self.height}×{self.width}{form}" + f" with a history of {self.history}" * bool(self.history)
+        text = f"{self.height}×{self.width}"
+        if not self.is_rgb:
+            text += f"×{self.channels} {self.dtype}"
+        if self.history:
+            text += f" with a history of {self.history}"
+        return text
 
     @model_validator(mode="before")
     @classmethod
@@ -113,12 +117,12 @@ class Protocol(Model):
     cameras: Cameras | None = None
     state_dim: StateDim | None = None
     state: StateParts | None = None
-    """The widths of its named parts, in place of `state_dim`."""
+    """The widths of the state's named parts, in place of `state_dim`."""
     arrays: Arrays | None = None
     history: History | None = None
-    """For every input that has none of its own."""
+    """How many control steps an input holds, unless it has a history of its own."""
     instruction: Instruction | Annotated[list[Instruction], Field(min_length=1, max_length=1000)] = DEFAULT_INSTRUCTION
-    """Of a list, each episode takes the next."""
+    """With a list, each episode takes the next instruction."""
     precision: Precision | None = None
     integration_steps: Count | None = None
     prediction_horizon: Count | None = None
@@ -127,7 +131,7 @@ class Protocol(Model):
     episode_steps: Count = 500
     warmup: Annotated[int, Field(ge=0, le=100_000), WHOLE] = 20
     requests: Count | None = None
-    """In each launch. Null until the run has chosen."""
+    """The timed requests in each launch. It is null until the run has chosen."""
     frames: str | None = None
     episodes: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32), WHOLE] = 0
@@ -143,39 +147,45 @@ class Protocol(Model):
 
     @model_validator(mode="after")
     def _check_consistency(self) -> "Protocol":
-        executed, predicted = self.execution_horizon, self.prediction_horizon
+        executed = self.execution_horizon
+        predicted = self.prediction_horizon
         if executed and predicted and executed > predicted:
             raise ValueError(f"execution_horizon {executed} is more than prediction_horizon {predicted}")
         if self.state and self.state_dim not in (None, sum(self.state.values())):
             raise ValueError("give either state or state_dim")
         if self.frames and self.episodes:
             raise ValueError("give either frames or episodes")
-        image_bytes = sum(each.size_bytes for key, each in self.inputs().items() if key != "state" or self.history)
-        if image_bytes + _NON_IMAGE_BYTES > MAX_REQUEST_BYTES:
-            raise ValueError(
-                f"the cameras and arrays add up to {math.ceil(image_bytes / 2**20 * 10) / 10:,} MiB, and the "
-                f"limit for them is {(MAX_REQUEST_BYTES - _NON_IMAGE_BYTES) // 2**20} MiB; use fewer or smaller ones"
-            )
+        self._check_size()
         return self
 
+    def _check_size(self) -> None:
+        inputs = self.inputs()
+        # A flat state of one control step fits in the room that is kept for it.
+        if not self.history:
+            inputs.pop("state", None)
+        size_bytes = sum(each.size_bytes for each in inputs.values())
+        limit_bytes = MAX_REQUEST_BYTES - _NON_IMAGE_BYTES
+        if size_bytes > limit_bytes:
+            rounded_up_mib = math.ceil(size_bytes / 2**20 * 10) / 10
+            raise ValueError(
+                f"the cameras and arrays add up to {rounded_up_mib:,} MiB, and the "
+                f"limit for them is {limit_bytes // 2**20} MiB; use fewer or smaller ones"
+            )
+
     def inputs(self) -> dict[str, Input]:
-        """By their flat keys: images.NAME, state or state.NAME, and arrays.NAME."""
-        widths = {f"state.{name}": width for name, width in (self.state or {}).items()} or {
-            "state": self.state_dim or 0
-        }
-        return {
-            **{
-                f"images.{name}": Input(
-                    (each.height, each.width, each.channels), each.dtype, each.history or self.history
-                )
-                for name, each in (self.cameras or {}).items()
-            },
-            **{key: Input((width,), "float32", self.history) for key, width in widths.items()},
-            **{
-                f"arrays.{name}": Input(each.shape, each.dtype, each.history or self.history)
-                for name, each in (self.arrays or {}).items()
-            },
-        }
+        """The arrays of an observation by their flat keys: images.NAME, state or state.NAME, and arrays.NAME."""
+        inputs = {}
+        for name, camera in (self.cameras or {}).items():
+            shape = (camera.height, camera.width, camera.channels)
+            inputs[f"images.{name}"] = Input(shape, camera.dtype, camera.history or self.history)
+        if self.state:
+            for name, width in self.state.items():
+                inputs[f"state.{name}"] = Input((width,), "float32", self.history)
+        else:
+            inputs["state"] = Input((self.state_dim or 0,), "float32", self.history)
+        for name, array in (self.arrays or {}).items():
+            inputs[f"arrays.{name}"] = Input(array.shape, array.dtype, array.history or self.history)
+        return inputs
 
     def instructions(self) -> list[str]:
         return [self.instruction] if isinstance(self.instruction, str) else self.instruction
@@ -183,13 +193,18 @@ class Protocol(Model):
     @property
     def is_plain(self) -> bool:
         """Whether it has only RGB cameras and one flat state, of one control step."""
-        has_other_cameras = any(each.history or not each.is_rgb for each in (self.cameras or {}).values())
-        return not (has_other_cameras or self.state or self.arrays or self.history)
+        if self.state or self.arrays or self.history:
+            return False
+        cameras = self.cameras or {}
+        return all(camera.is_rgb and not camera.history for camera in cameras.values())
 
     def with_values(self, **values: Any) -> "Protocol":
         """A validated copy. A value of None changes nothing."""
-        return Protocol(**{**dict(self), **{key: value for key, value in values.items() if value is not None}})
+        changes = {key: value for key, value in values.items() if value is not None}
+        return Protocol(**(dict(self) | changes))
 
 
 def describe_cameras(cameras: dict[str, Camera]) -> str:
-    return ", ".join(f"{name} {size}" for name, size in cameras.items()) or "no camera"
+    if not cameras:
+        return "no camera"
+    return ", ".join(f"{name} {camera}" for name, camera in cameras.items())

@@ -33,17 +33,23 @@ def without_blanks(node: Any) -> Any:
 class _Loader(yaml.BaseLoader):
     """Leaves scalars as text for the models to convert: YAML itself reads `010` as 8 and `no` as false."""
 
-    aliases = 0
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._aliases = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         # Aliases of aliases multiply, so a few lines could stand for billions of entries.
-        self.aliases += self.check_event(yaml.AliasEvent)
-        if self.aliases > _MOST_ALIASES:
+        if self.check_event(yaml.AliasEvent):
+            self._aliases += 1
+        if self._aliases > _MOST_ALIASES:
             raise yaml.MarkedYAMLError(problem=f"it has more than {_MOST_ALIASES} aliases; write the values out")
         return super().compose_node(parent, index)
 
     def construct_scalar(self, node: Any) -> Any:
-        return Blank(node.value) if node.style is None and node.value.lower() in _NULLS else node.value
+        is_unquoted = node.style is None
+        if is_unquoted and node.value.lower() in _NULLS:
+            return Blank(node.value)
+        return node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         mapping = super().construct_mapping(node, deep)
@@ -60,20 +66,12 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_mapping(path: Path, keep_blanks: bool = False) -> dict[str, Any]:
-    """The file's keys and values, without those left empty."""
+    """The file's keys and values, without those left empty unless `keep_blanks` is set."""
+    content = _read_small_file(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB. Is it the right file?")
         document = yaml.load(content, _Loader)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = "YAML allows no tab here; use spaces" if "'\\t'" in str(error.problem) else error.problem
-        hint = " The file has a no-break space; type an ordinary one." if "\xa0".encode() in content else ""
-        raise InputError(f"{path}{line}: {problem}.{hint}") from error
+        raise _syntax_error(path, content, error) from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:
@@ -83,11 +81,37 @@ def read_mapping(path: Path, keep_blanks: bool = False) -> dict[str, Any]:
     return document if keep_blanks else without_blanks(document)
 
 
+def _read_small_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB. Is it the right file?")
+    return content
+
+
+def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> InputError:
+    where = str(path)
+    if error.problem_mark:
+        where += f", line {error.problem_mark.line + 1}"
+    problem = str(error.problem)
+    # PyYAML reports a tab only as a character that cannot start a token.
+    if "'\\t'" in problem:
+        problem = "YAML allows no tab here; use spaces"
+    text = f"{where}: {problem}."
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        text += " The file has a no-break space; type an ordinary one."
+    return InputError(text)
+
+
 def preset_names() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
 
 def load_protocol(source: str | dict[str, Any] | None, **overrides: Any) -> Protocol:
+    """`source` is a preset's name, a file's path, or the protocol's own keys and values."""
     try:
         protocol = _read(_locate(source)) if isinstance(source, str) else Protocol.model_validate(source or {})
         protocol = protocol.with_values(**overrides)
@@ -112,9 +136,17 @@ def _read(path: Path) -> Protocol:
         protocol = Protocol.model_validate({"name": path.stem, **read_mapping(path)})
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error, Protocol.model_fields)}.") from error
-    # Episodes that are not there may be a Hugging Face id.
-    if protocol.episodes and (beside := path.parent / Path(protocol.episodes).expanduser()).exists():
-        return protocol.with_values(episodes=str(beside.absolute()))
-    if protocol.frames is None:
-        return protocol
-    return protocol.with_values(frames=str((path.parent / Path(protocol.frames).expanduser()).absolute()))
+    return _with_absolute_paths(protocol, path.parent)
+
+
+def _with_absolute_paths(protocol: Protocol, folder: Path) -> Protocol:
+    """A path in a protocol's file is relative to that file's folder."""
+    if protocol.episodes:
+        episodes = folder / Path(protocol.episodes).expanduser()
+        # Episodes that are not there may be a Hugging Face id.
+        if episodes.exists():
+            return protocol.with_values(episodes=str(episodes.absolute()))
+    if protocol.frames is not None:
+        frames = folder / Path(protocol.frames).expanduser()
+        return protocol.with_values(frames=str(frames.absolute()))
+    return protocol

@@ -1,135 +1,216 @@
 """Episodes in .npz files, and in HDF5 files as ALOHA (one for each file) and robomimic (under data/) keep them."""
 
 import json
+import math
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from vlaprof.common.sorting import natural_order
+from vlaprof.loadgen.npy import NpyHeader, read_npy_header
 from vlaprof.loadgen.observations.episodes.dataset import Dataset, decoded_image, library
 
 _INSTRUCTION_KEYS = ("instruction", "language_instruction", "prompt", "task", "language_raw", "lang")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
+# These are values of NumPy's `dtype.kind`.
+_NUMBER_KINDS = "biuf"
+_TEXT_KINDS = "SUO"
+_PICKLED_KIND = "O"
 
 
-def _stepped(lengths: dict[str, int]) -> tuple[int, list[str], dict[str, int]]:
-    """The number of steps, the arrays that have as many rows, and the others. An episode may hold constants too."""
-    if not lengths:
-        raise ValueError("it holds no array with a row for each step")
-    steps = max(Counter(lengths.values()).items(), key=lambda each: each[::-1])[0]
-    uneven = {key: length for key, length in lengths.items() if length != steps}
-    return steps, [key for key in lengths if key not in uneven], uneven
+@dataclass(frozen=True)
+class _Survey:
+    """What one episode holds. It may hold constants besides the arrays with a row for each step."""
+
+    steps: int
+    keys: list[str]
+    uneven: dict[str, int]
+
+    @classmethod
+    def of(cls, lengths: dict[str, int]) -> "_Survey":
+        """The number of steps is the commonest length of an array, and the longer one in a tie."""
+        if not lengths:
+            raise ValueError("it holds no array with a row for each step")
+        counts = Counter(lengths.values())
+        steps = max(counts, key=lambda length: (counts[length], length))
+        return cls(
+            steps=steps,
+            keys=[key for key, length in lengths.items() if length == steps],
+            uneven={key: length for key, length in lengths.items() if length != steps},
+        )
 
 
 def _instruction_key(keys: Sequence[str]) -> str | None:
-    return next((key for name in _INSTRUCTION_KEYS for key in keys if key.rpartition("/")[2] == name), None)
+    for name in _INSTRUCTION_KEYS:
+        for key in keys:
+            if _last_part(key) == name:
+                return key
+    return None
+
+
+def _last_part(key: str) -> str:
+    return key.split("/")[-1]
 
 
 def _texts(stored: Any, steps: Sequence[int]) -> list[str]:
-    texts = [each.decode() if isinstance(each, bytes) else str(each) for each in np.ravel(stored).tolist()]
+    """The text for each step, from a text for each step or one for the whole episode."""
+    texts = [text.decode() if isinstance(text, bytes) else str(text) for text in np.ravel(stored).tolist()]
     return [texts[min(step, len(texts) - 1)] for step in steps]
 
 
 class NpzEpisodes(Dataset):
     def __init__(self, files: list[Path]) -> None:
-        self.files, self.names = files, [file.name for file in files]
-        _, self.keys, self.uneven = self._survey(0)
+        self.files = files
+        self.names = [file.name for file in files]
+        first = self._survey(0)
+        self.keys = first.keys
+        self.uneven = first.uneven
 
-    def _headers(self, episode: int) -> dict[str, tuple[tuple[int, ...], bool, np.dtype[Any]]]:
+    def _headers(self, episode: int) -> dict[str, NpyHeader]:
         with zipfile.ZipFile(self.files[episode]) as archive:
-            return {name.removesuffix(".npy"): _header(archive.open(name)) for name in archive.namelist()}
+            return {name.removesuffix(".npy"): read_npy_header(archive.open(name)) for name in archive.namelist()}
 
-    def _survey(self, episode: int) -> tuple[int, list[str], dict[str, int]]:
-        headers = self._headers(episode).items()
-        return _stepped({key: shape[0] for key, (shape, _, dtype) in headers if shape and dtype.kind in "biuf"})
+    def _survey(self, episode: int) -> _Survey:
+        lengths = {}
+        for key, header in self._headers(episode).items():
+            if header.shape and header.dtype.kind in _NUMBER_KINDS:
+                lengths[key] = header.shape[0]
+        return _Survey.of(lengths)
 
     def length(self, episode: int) -> int:
-        return self._survey(episode)[0]
+        return self._survey(episode).steps
 
     def rows(self, episode: int, key: str, steps: Sequence[int]) -> Iterator[np.ndarray]:
-        """Not np.load, which would hold the whole episode."""
+        """Reads row by row, because `np.load` would hold the whole episode in memory."""
         with zipfile.ZipFile(self.files[episode]) as archive, archive.open(f"{key}.npy") as member:
-            shape, column_major, dtype = _header(member)
-            start, size = member.tell(), int(np.prod(shape[1:])) * dtype.itemsize
-            if column_major:
-                yield from np.frombuffer(member.read(), dtype).reshape(shape, order="F")[list(steps)]
-            for step in () if column_major else steps:
-                member.seek(start + step * size)
-                yield np.frombuffer(member.read(size), dtype).reshape(shape[1:])
+            header = read_npy_header(member)
+            if header.column_major:
+                # In this order a row's values are spread over the whole file.
+                whole = np.frombuffer(member.read(), header.dtype).reshape(header.shape, order="F")
+                yield from whole[list(steps)]
+                return
+            data_start = member.tell()
+            row_shape = header.shape[1:]
+            row_bytes = math.prod(row_shape) * header.dtype.itemsize
+            for step in steps:
+                member.seek(data_start + step * row_bytes)
+                yield np.frombuffer(member.read(row_bytes), header.dtype).reshape(row_shape)
 
     def instructions(self, episode: int, steps: Sequence[int]) -> list[str] | None:
         headers = self._headers(episode)
-        if (key := _instruction_key([key for key in headers if headers[key][2].kind in "SUO"])) is None:
+        key = _instruction_key([key for key, header in headers.items() if header.dtype.kind in _TEXT_KINDS])
+        if key is None:
             return None
-        if headers[key][2].kind == "O":
+        if headers[key].dtype.kind == _PICKLED_KIND:
             raise ValueError(f"its '{key}' is pickled. Save it as an array of strings")
         with np.load(self.files[episode]) as arrays:
             return _texts(arrays[key], steps)
 
 
-def _header(member: IO[bytes]) -> Any:
-    npy = np.lib.format
-    return (npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0)(member)
+@dataclass(frozen=True)
+class _Hdf5Episode:
+    file: Path
+    demo: str | None
+    """Its group under data/, or None where it is the whole file."""
+
+    @property
+    def name(self) -> str:
+        return self.file.name if self.demo is None else f"{self.file.name} {self.demo}"
+
+    @property
+    def group(self) -> str:
+        return "/" if self.demo is None else f"data/{self.demo}"
 
 
 class Hdf5Episodes(Dataset):
     def __init__(self, files: list[Path]) -> None:
-        self.files, self._h5py = files, library("h5py")
-        self._places: list[tuple[Path, str]] = []
+        self.files = files
+        self._h5py = library("h5py")
+        self._episodes: list[_Hdf5Episode] = []
         for path in files:
-            with self._h5py.File(path, "r") as file:
-                demos = file["data"] if isinstance(file.get("data"), self._h5py.Group) else {}
-                groups = [f"data/{name}" for name in sorted(demos, key=natural_order) if name.startswith("demo")]
-                self._places += [(path, group) for group in groups or ["/"]]
-        self.names = [f"{path.name} {group.removeprefix('data/').strip('/')}".strip() for path, group in self._places]
-        _, self.keys, self.uneven = self._survey(0)
+            self._episodes.extend(self._episodes_in(path))
+        self.names = [episode.name for episode in self._episodes]
+        first = self._survey(0)
+        self.keys = first.keys
+        self.uneven = first.uneven
+
+    def _episodes_in(self, path: Path) -> list[_Hdf5Episode]:
+        demos = []
+        with self._h5py.File(path, "r") as file:
+            if isinstance(file.get("data"), self._h5py.Group):
+                demos = [name for name in file["data"] if name.startswith("demo")]
+        if not demos:
+            return [_Hdf5Episode(path, demo=None)]
+        return [_Hdf5Episode(path, demo) for demo in sorted(demos, key=natural_order)]
 
     @contextmanager
-    def _episode(self, episode: int) -> Iterator[Any]:
-        path, group = self._places[episode]
-        with self._h5py.File(path, "r") as file:
-            yield file[group]
+    def _open_group(self, episode: int) -> Iterator[Any]:
+        location = self._episodes[episode]
+        with self._h5py.File(location.file, "r") as file:
+            yield file[location.group]
 
     def _arrays(self, group: Any) -> dict[str, Any]:
         names: list[str] = []
         group.visit(names.append)
         return {name: group[name] for name in names if isinstance(group[name], self._h5py.Dataset)}
 
-    def _survey(self, episode: int) -> tuple[int, list[str], dict[str, int]]:
-        with self._episode(episode) as group:
-            arrays = {key: each for key, each in self._arrays(group).items() if each.shape and each.shape[0]}
-            return _stepped(
-                {key: len(each) for key, each in arrays.items() if each.dtype.kind in "biuf" or _image_bytes(each[0])}
-            )
+    def _survey(self, episode: int) -> _Survey:
+        lengths = {}
+        with self._open_group(episode) as group:
+            for key, array in self._arrays(group).items():
+                if not array.shape or len(array) == 0:
+                    continue
+                if array.dtype.kind in _NUMBER_KINDS or _is_image_file(array[0]):
+                    lengths[key] = len(array)
+        return _Survey.of(lengths)
 
     def length(self, episode: int) -> int:
-        return self._survey(episode)[0]
+        return self._survey(episode).steps
 
     def rows(self, episode: int, key: str, steps: Sequence[int]) -> Iterator[np.ndarray]:
-        with self._episode(episode) as group:
+        with self._open_group(episode) as group:
+            array = group[key]
             # ALOHA compresses with OpenCV, which takes its RGB for BGR.
-            array, order = group[key], -1 if group.file.attrs.get("compress") else 1
-            for row in (array[step] for step in steps):
-                yield decoded_image(content)[..., ::order] if (content := _image_bytes(row)) else np.asarray(row)
+            has_swapped_colours = group.file.attrs.get("compress")
+            for step in steps:
+                row = array[step]
+                if not _is_image_file(row):
+                    yield np.asarray(row)
+                elif has_swapped_colours:
+                    yield decoded_image(bytes(row))[..., ::-1]
+                else:
+                    yield decoded_image(bytes(row))
 
     def instructions(self, episode: int, steps: Sequence[int]) -> list[str] | None:
-        with self._episode(episode) as group:
-            stored = {key: each[()] for key, each in self._arrays(group).items() if _instruction_key([key])}
-            for attributes in (group.attrs, group.parent.attrs):
-                stored = dict(attributes) | stored
-                # Robomimic and LIBERO keep it inside JSON.
-                for key in ("ep_meta", "problem_info"):
-                    with suppress(KeyError, ValueError, TypeError):
-                        stored = json.loads(attributes[key]) | stored
-        found = _instruction_key([key for key, value in stored.items() if np.asarray(value).dtype.kind in "SUO"])
-        return _texts(stored[found], steps) if found else None
+        with self._open_group(episode) as group:
+            arrays = self._arrays(group)
+            stored = {key: array[()] for key, array in arrays.items() if _last_part(key) in _INSTRUCTION_KEYS}
+            # For one name, an array wins over the episode's attribute, and that over its parent's.
+            stored = _attributes(group.parent) | _attributes(group) | stored
+        key = _instruction_key([key for key, value in stored.items() if np.asarray(value).dtype.kind in _TEXT_KINDS])
+        if key is None:
+            return None
+        return _texts(stored[key], steps)
 
 
-def _image_bytes(row: Any) -> bytes | None:
-    is_bytes = isinstance(row, bytes) or (isinstance(row, np.ndarray) and row.ndim == 1 and row.dtype == np.uint8)
-    return bytes(row) if is_bytes and bytes(row[:4]).startswith(_IMAGE_STARTS) else None
+def _attributes(group: Any) -> dict[str, Any]:
+    """A group's attributes, and the values that robomimic and LIBERO keep as JSON inside two of them."""
+    attributes = dict(group.attrs)
+    for key in ("ep_meta", "problem_info"):
+        with suppress(KeyError, ValueError, TypeError):
+            attributes = json.loads(group.attrs[key]) | attributes
+    return attributes
+
+
+def _is_image_file(row: Any) -> bool:
+    """Whether a row holds the bytes of a JPEG or a PNG."""
+    is_byte_array = isinstance(row, np.ndarray) and row.ndim == 1 and row.dtype == np.uint8
+    if not is_byte_array and not isinstance(row, bytes):
+        return False
+    return bytes(row[:4]).startswith(_IMAGE_STARTS)

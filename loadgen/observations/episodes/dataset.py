@@ -12,16 +12,19 @@ from PIL import Image
 
 from vlaprof.common.errors import InputError
 
+MOST_CHANNELS = 4
+
 
 class Dataset(ABC):
-    """An episode is known by its place. Nothing is read before it is asked for."""
+    """Recorded episodes, each addressed by its index. Their steps are read only when they are asked for."""
 
     names: list[str]
+    """The name of each episode, for messages."""
     keys: list[str]
-    """Of the arrays that have a row for each step."""
+    """The keys of the arrays that have a row for each step."""
     files: list[Path]
-    """Those that identify it."""
-    uneven: dict[str, int] = {}
+    """The files that the dataset's hash is taken from."""
+    uneven: dict[str, int]
     """The other arrays, with their numbers of rows."""
 
     @abstractmethod
@@ -29,13 +32,14 @@ class Dataset(ABC):
 
     @abstractmethod
     def rows(self, episode: int, key: str, steps: Sequence[int]) -> Iterator[np.ndarray]:
-        """The steps rise."""
+        """One array's rows at the given steps, which must be in rising order."""
 
     @abstractmethod
     def instructions(self, episode: int, steps: Sequence[int]) -> list[str] | None: ...
 
 
 def library(name: str) -> Any:
+    """Imports an optional dependency."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -48,6 +52,9 @@ def decoded_image(content: bytes) -> np.ndarray:
 
 
 def channels_last(image: np.ndarray) -> np.ndarray:
-    if image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]:
+    """The image as (height, width, channels), however it was stored."""
+    if image.ndim == 2:
+        return image[..., None]
+    if image.ndim == 3 and image.shape[0] <= MOST_CHANNELS < image.shape[2]:
         return np.moveaxis(image, 0, -1)
-    return image[..., None] if image.ndim == 2 else image
+    return image

@@ -12,7 +12,7 @@ import numpy as np
 from vlaprof.common.errors import InputError, shortened
 from vlaprof.common.sorting import natural_order
 from vlaprof.loadgen.observations.episodes.array_files import Hdf5Episodes, NpzEpisodes
-from vlaprof.loadgen.observations.episodes.dataset import Dataset, channels_last
+from vlaprof.loadgen.observations.episodes.dataset import MOST_CHANNELS, Dataset, channels_last
 from vlaprof.loadgen.observations.episodes.lerobot_dataset import LeRobotEpisodes
 from vlaprof.protocols.observation import IMAGES, STATE
 from vlaprof.protocols.protocol import Array, Camera, Input, Protocol
@@ -22,7 +22,10 @@ _READERS: dict[str, Callable[[list[Path]], Dataset]] = {".npz": NpzEpisodes, ".h
 _OBSERVED = re.compile(r"obs(ervations?)?[./]")
 _NOT_OBSERVED = re.compile(r"(actions?|rewards?|dones?|timestamps?|success|next\w*|is_\w+|\w*index)([./]|$)")
 _FLAT_STATE = ("state", "qpos")
-_HASHED_FILES, _HASHED_BYTES = 100, 2**22
+_HASHED_FILES = 100
+_HASHED_BYTES = 2**22
+_LEAST_SIDE_PX = 8
+_MOST_UNEVEN_SHOWN = 10
 
 
 class Episodes:
@@ -35,13 +38,16 @@ class Episodes:
 
     @contextmanager
     def reading(self, episode: int | None = None) -> Iterator[None]:
+        """Turns any failure inside it into an InputError that names the dataset and the episode."""
         try:
             yield
         except InputError:
             raise
         # Arrow, FFmpeg, HDF5, zipfile and the hub each have errors of their own.
         except Exception as error:
-            where = self.named + ("" if episode is None else f", {self.dataset.names[episode]}")
+            where = self.named
+            if episode is not None:
+                where += f", {self.dataset.names[episode]}"
             cause = f"it has no {error}" if isinstance(error, KeyError) else shortened(str(error)).rstrip(".")
             raise InputError(f"Cannot read the episodes in {where}: {cause}.") from error
 
@@ -52,79 +58,141 @@ class Episodes:
 
     def own_inputs(self) -> Protocol:
         """What the robot observed, under the shortest names that tell the arrays apart."""
-        keys = [key for key in self.first_step if _OBSERVED.match(key)]
-        keys = keys or [key for key in self.first_step if not _NOT_OBSERVED.match(key)]
-        names = [re.split(r"[./]", key)[-1] for key in keys]
-        names = [name if names.count(name) == 1 else key for name, key in zip(names, keys, strict=True)]
-        cameras, vectors, arrays = {}, {}, {}
-        for name, row in ((name, self.first_step[key]) for name, key in zip(names, keys, strict=True)):
-            is_image = row.ndim == 3 or (row.ndim == 2 and (row.dtype.kind == "u" or "depth" in name))
-            if is_image and min((image := channels_last(row)).shape[:2]) >= 8 and image.shape[2] <= 4:
-                row = image
-                cameras[name] = Camera(
-                    height=row.shape[0], width=row.shape[1], channels=row.shape[2], dtype=row.dtype.name
-                )
+        cameras = {}
+        vector_widths = {}
+        arrays = {}
+        keys = self._observed_keys()
+        for name, key in zip(_short_names(keys), keys, strict=True):
+            row = self.first_step[key]
+            camera = _camera_of(name, row)
+            if camera is not None:
+                cameras[name] = camera
             elif row.ndim <= 1:
-                vectors[name] = row.size
+                vector_widths[name] = row.size
             else:
                 arrays[name] = Array(shape=row.shape, dtype=row.dtype.name)
-        flat = next((vectors[name] for name in _FLAT_STATE if name in vectors), None if vectors else 0)
-        return Protocol(cameras=cameras, arrays=arrays or None, state_dim=flat, state=vectors if flat is None else None)
+        for name in _FLAT_STATE:
+            if name in vector_widths:
+                return Protocol(cameras=cameras, arrays=arrays or None, state_dim=vector_widths[name], state=None)
+        if vector_widths:
+            return Protocol(cameras=cameras, arrays=arrays or None, state_dim=None, state=vector_widths)
+        return Protocol(cameras=cameras, arrays=arrays or None, state_dim=0, state=None)
+
+    def _observed_keys(self) -> list[str]:
+        """The keys that the dataset marks as observations, or else all but actions, rewards and the like."""
+        marked = [key for key in self.first_step if _OBSERVED.match(key)]
+        if marked:
+            return marked
+        return [key for key in self.first_step if not _NOT_OBSERVED.match(key)]
 
     def sources(self, inputs: dict[str, Input]) -> dict[str, str]:
-        """The dataset's key for each input."""
-        found = {key: self._find(key, wanted) for key, wanted in inputs.items() if 0 not in wanted.shape}
-        if lacking := [key for key, source in found.items() if source is None]:
-            wanted = ", ".join(f"{key} ({each.dtype} {list(each.shape)})" for key, each in inputs.items())
-            stored = ", ".join(f"{key} ({row.dtype} {list(row.shape)})" for key, row in self.first_step.items())
-            steps, others = self.dataset.length(0), list(self.dataset.uneven.items())[:10]
-            uneven = "".join(f" {key} has {rows} rows for {steps} steps." for key, rows in others)
-            raise InputError(
-                f"The episodes have nothing that fits {' and '.join(lacking)}. The protocol and the policy ask for "
-                f"{wanted}. The episodes have {stored}.{uneven}"
-            )
-        return {key: str(source) for key, source in found.items()}
+        """The dataset's key for each input that is not empty."""
+        sources = {}
+        missing = []
+        for key, wanted in inputs.items():
+            if 0 in wanted.shape:
+                continue
+            source = self._find(key, wanted)
+            if source is None:
+                missing.append(key)
+            else:
+                sources[key] = source
+        if missing:
+            raise self._nothing_fits(missing, inputs)
+        return sources
+
+    def _nothing_fits(self, missing: list[str], inputs: dict[str, Input]) -> InputError:
+        wanted = ", ".join(f"{key} ({each.dtype} {list(each.shape)})" for key, each in inputs.items())
+        stored = ", ".join(f"{key} ({row.dtype} {list(row.shape)})" for key, row in self.first_step.items())
+        sentences = [
+            f"The episodes have nothing that fits {' and '.join(missing)}.",
+            f"The protocol and the policy ask for {wanted}.",
+            f"The episodes have {stored}.",
+        ]
+        steps = self.dataset.length(0)
+        for key, rows in list(self.dataset.uneven.items())[:_MOST_UNEVEN_SHOWN]:
+            sentences.append(f"{key} has {rows} rows for {steps} steps.")
+        return InputError(" ".join(sentences))
 
     def _find(self, key: str, wanted: Input) -> str | None:
-        for name in _FLAT_STATE if key == STATE else (key.partition(".")[2],):
-            named = [each for each in self.first_step if re.search(rf"(^|[./]){re.escape(name)}$", each)]
-            for source in sorted(named, key=lambda each: (not _OBSERVED.match(each), len(each))):
-                row = self.first_step[source]
-                if key.startswith(IMAGES):
-                    row = channels_last(row)
-                    if row.shape[2:] == wanted.shape[2:] and row.dtype == wanted.dtype:
-                        return source
-                elif np.atleast_1d(row).shape == wanted.shape:
+        _, _, own_name = key.partition(".")
+        names = _FLAT_STATE if key == STATE else (own_name,)
+        for name in names:
+            for source in self._keys_ending_in(name):
+                if _fits(self.first_step[source], key, wanted):
                     return source
         return None
 
+    def _keys_ending_in(self, name: str) -> list[str]:
+        """Keys that are marked as observations come first, and short keys before long ones."""
+        keys = [key for key in self.first_step if key == name or key.endswith((f".{name}", f"/{name}"))]
+        return sorted(keys, key=lambda key: (not _OBSERVED.match(key), len(key)))
+
     def digest(self) -> bytes:
-        """Of a bounded part, since a dataset may be larger than anything that a run reads."""
+        """A hash of only the first files' starts and ends, since a dataset may be far larger than a run reads."""
         digest = hashlib.sha256(str(len(self.dataset.names)).encode())
         with self.reading():
             for path in self.dataset.files[:_HASHED_FILES]:
-                with path.open("rb") as file:
-                    digest.update(b"%d" % path.stat().st_size + file.read(_HASHED_BYTES))
-                    file.seek(max(file.tell(), path.stat().st_size - _HASHED_BYTES))
-                    digest.update(file.read())
+                digest.update(_size_start_and_end(path))
         for row in self.first_step.values():
             digest.update(row.tobytes())
         return digest.digest()
+
+
+def _size_start_and_end(path: Path) -> bytes:
+    size_bytes = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(_HASHED_BYTES)
+        file.seek(max(len(start), size_bytes - _HASHED_BYTES))
+        end = file.read()
+    return str(size_bytes).encode() + start + end
+
+
+def _short_names(keys: list[str]) -> list[str]:
+    """The last part of each key, or the whole key where two would otherwise be alike."""
+    last_parts = [re.split(r"[./]", key)[-1] for key in keys]
+    return [part if last_parts.count(part) == 1 else key for part, key in zip(last_parts, keys, strict=True)]
+
+
+def _camera_of(name: str, row: np.ndarray) -> Camera | None:
+    """None unless the row looks like an image."""
+    is_one_channel_image = row.ndim == 2 and (row.dtype.kind == "u" or "depth" in name)
+    if row.ndim != 3 and not is_one_channel_image:
+        return None
+    height, width, channels = channels_last(row).shape
+    if min(height, width) < _LEAST_SIDE_PX or channels > MOST_CHANNELS:
+        return None
+    return Camera(height=height, width=width, channels=channels, dtype=row.dtype.name)
+
+
+def _fits(row: np.ndarray, key: str, wanted: Input) -> bool:
+    if key.startswith(IMAGES):
+        # An image of another size fits too, since it can be resized.
+        return channels_last(row).shape[2:] == wanted.shape[2:] and row.dtype == wanted.dtype
+    return np.atleast_1d(row).shape == wanted.shape
 
 
 def _open(named: str) -> Dataset:
     path = Path(named).expanduser()
     if (path / "meta/info.json").exists():
         return LeRobotEpisodes(path)
-    if not path.exists():
-        if path.suffix in _READERS or not (hub := HUB_DATASET.fullmatch(named)):
-            raise InputError(f"The episodes '{named}' do not exist, and that is not a Hugging Face id.")
-        return _from_the_hub(hub["repo"], hub["revision"])
-    files = sorted(path.rglob("[!.]*") if path.is_dir() else [path], key=lambda file: natural_order(str(file)))
-    readers = {_READERS[file.suffix] for file in files if file.suffix in _READERS}
+    if path.exists():
+        return _open_array_files(path)
+    hub_id = HUB_DATASET.fullmatch(named)
+    if hub_id is None or path.suffix in _READERS:
+        raise InputError(f"The episodes '{named}' do not exist, and that is not a Hugging Face id.")
+    return _from_the_hub(hub_id["repo"], hub_id["revision"])
+
+
+def _open_array_files(path: Path) -> Dataset:
+    candidates = path.rglob("[!.]*") if path.is_dir() else [path]
+    files = [file for file in candidates if file.suffix in _READERS]
+    files.sort(key=lambda file: natural_order(str(file)))
+    readers = {_READERS[file.suffix] for file in files}
     if len(readers) != 1:
         raise InputError(f"{path} must be a LeRobot dataset, or hold either .npz files or HDF5 files.")
-    return readers.pop()([file for file in files if file.suffix in _READERS])
+    reader = readers.pop()
+    return reader(files)
 
 
 def _from_the_hub(repo: str, revision: str | None) -> Dataset:
@@ -136,6 +204,9 @@ def _from_the_hub(repo: str, revision: str | None) -> Dataset:
         raise ValueError(
             f"it is not a path here, and Hugging Face did not supply it ({type(error).__name__})"
         ) from error
-    return LeRobotEpisodes(
-        folder, lambda name: Path(hub.hf_hub_download(repo, name, repo_type="dataset", revision=folder.name))
-    )
+
+    def fetch(name: str) -> Path:
+        # A snapshot's folder is named after its commit, so every file comes from the same one.
+        return Path(hub.hf_hub_download(repo, name, repo_type="dataset", revision=folder.name))
+
+    return LeRobotEpisodes(folder, fetch)
