@@ -5,9 +5,9 @@ python benchmarks/kills.py [TRIALS] [SEED]
 It mounts a small file system, so it needs root, or `unshare --map-root-user --mount`.
 """
 
+import json
 import os
 import random
-import re
 import signal
 import subprocess
 import sys
@@ -20,20 +20,24 @@ from pathlib import Path
 import httpx
 import matplotlib
 import psutil
-from support import POLICY
+from support import POLICY, printed_url
 
 import vlaprof
 
 FEW = {"device": "cpu", "requests": 30, "warmup": 2}
 FLAGS = [f"--{key}={value}" for key, value in FEW.items()]
 EVENTS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, "full disk")
+# Every process of a trial inherits this variable, which is how those left running are found.
 MARK = "VLAPROF_KILLS"
+COMMANDS = ("run", "ab", "sweep", "service")
+LATEST_EVENT_S = {"run": 2.5, "ab": 3.5, "sweep": 6, "service": 2.5}
 
 
 @contextmanager
 def small_disk():
     with tempfile.TemporaryDirectory() as scratch:
-        (disk := Path(scratch, "disk")).mkdir()
+        disk = Path(scratch, "disk")
+        disk.mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], check=True)
         try:
             yield disk
@@ -43,7 +47,7 @@ def small_disk():
 
 def start(command, disk):
     sweep = disk.with_name("sweep.yaml")
-    sweep.write_text(f"{{policy: '{POLICY}', matrix: {{steps: [1, 2]}}, {str(FEW)[1:]}")
+    sweep.write_text(json.dumps({"policy": str(POLICY), "matrix": {"steps": [1, 2]}, **FEW}))
     arguments = {
         "run": [POLICY, *FLAGS, "--out", disk],
         "ab": [POLICY, *FLAGS, "--launches=1", "--out", disk],
@@ -57,8 +61,7 @@ def start(command, disk):
 
 
 def client_of(process):
-    url = next(match[0] for line in process.stdout if (match := re.search(r"http://\S+", line)))
-    return httpx.Client(base_url=url, trust_env=False, timeout=30)
+    return httpx.Client(base_url=printed_url(process.stdout), trust_env=False, timeout=30)
 
 
 def eventually(condition, timeout_s):
@@ -72,11 +75,12 @@ def left_running(disk):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process.cmdline()] * (process.environ().get(MARK) == str(disk))
+            if process.environ().get(MARK) == str(disk):
+                found.append(process.cmdline())
     return found
 
 
-def strike(process, event, disk):
+def cause_event(process, event, disk):
     if event != "full disk":
         process.send_signal(event)
         return
@@ -88,7 +92,7 @@ def check_service(process, event, disk, after_s):
     with client_of(process) as client:
         job = client.post("/api/jobs", json={"policy": POLICY.name, **FEW}).json()["id"]
         time.sleep(after_s)
-        strike(process, event, disk)
+        cause_event(process, event, disk)
         if event == "full disk":
             time.sleep(1)
             (disk / "filler").unlink()
@@ -100,10 +104,17 @@ def check_service(process, event, disk, after_s):
         try:
             stored = client.get(f"/api/jobs/{job}").json()
             assert stored["state"] != "running", "the job is stuck"
-            assert stored["state"] != "done" or client.get(f"/api/records/{stored['record_id']}").is_success, "lost"
+            if stored["state"] == "done":
+                assert client.get(f"/api/records/{stored['record_id']}").is_success, "the job's record is lost"
         finally:
             again.terminate()
     return output
+
+
+def must_leave_records(command, event):
+    if event == "full disk":
+        return True
+    return event != signal.SIGKILL and command != "sweep"
 
 
 def trial(command, event, after_s):
@@ -114,7 +125,7 @@ def trial(command, event, after_s):
             else:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(after_s)
-                strike(process, event, disk)
+                cause_event(process, event, disk)
                 output = process.communicate(timeout=60)[0]
         finally:
             process.kill()
@@ -122,16 +133,19 @@ def trial(command, event, after_s):
         assert "Traceback" not in output, output[-1500:]
         assert not list(disk.glob("*.partial")), "a partial file is left"
         records = [vlaprof.load(path) for path in disk.parent.rglob("*.json") if "hashes" not in str(path)]
-        if "Measuring" in output and (event == "full disk" or (event != signal.SIGKILL and command != "sweep")):
-            assert len(records) >= (2 if command == "ab" else 1), f"a record is lost: {output[-1500:]}"
+        if "Measuring" in output and must_leave_records(command, event):
+            expected = 2 if command == "ab" else 1
+            assert len(records) >= expected, f"a record is lost: {output[-1500:]}"
 
 
 def main(trials="1000", seed="0"):
-    chance, counts = random.Random(int(seed)), Counter()
+    chance = random.Random(int(seed))
+    counts = Counter()
     for number in range(int(trials)):
-        command, event = ("run", "ab", "sweep", "service")[number % 4], EVENTS[number // 4 % 4]
+        command = COMMANDS[number % len(COMMANDS)]
+        event = EVENTS[number // len(COMMANDS) % len(EVENTS)]
         # Before 0.1 s, Python itself is still starting.
-        after_s = chance.uniform(0.1, {"run": 2.5, "ab": 3.5, "sweep": 6, "service": 2.5}[command])
+        after_s = chance.uniform(0.1, LATEST_EVENT_S[command])
         try:
             trial(command, event, after_s)
             counts["sound"] += 1

@@ -1,4 +1,4 @@
-"""Times `predict_action_chunk` in process, turn about with requests to vlaprof's server for the same checkpoint.
+"""Times `predict_action_chunk` in process, taking turns with requests to vlaprof's server for the same checkpoint.
 
 Taking turns puts both under the same noise. Start `vlaprof host CHECKPOINT`, then in LeRobot's environment:
 
@@ -33,7 +33,8 @@ def main(folder, url, requests="200"):
     }
     inputs = FixedInputs(Protocol(cameras=cameras, state_dim=config.robot_state_feature.shape[0]))
     sender = Sender(KServeClient(HttpConnection(url)), inputs, Clock(), timeout_s=600)
-    served_ms, by_hand_ms = [], []
+    served_ms = []
+    by_hand_ms = []
     for index in range(WARMUP + int(requests)):
         observation = inputs.timed(index)
         served_ms.append(sender.send(observation, sender.timeout_s).request_ms)
@@ -43,10 +44,15 @@ def main(folder, url, requests="200"):
         started_s = time.perf_counter()
         policy.predict_action_chunk(batch).cpu()
         by_hand_ms.append((time.perf_counter() - started_s) * 1e3)
-    for name, series in (("vlaprof's round trip", served_ms), ("predict_action_chunk", by_hand_ms)):
-        timed = sorted(series[WARMUP:])
-        p50, p95 = (timed[math.ceil(len(timed) * percent / 100) - 1] for percent in (50, 95))
-        print(f"{name}: p50 {p50:.0f} ms, p95 {p95:.0f} ms")
+    print_percentiles("vlaprof's round trip", served_ms[WARMUP:])
+    print_percentiles("predict_action_chunk", by_hand_ms[WARMUP:])
+
+
+def print_percentiles(name, times_ms):
+    ordered_ms = sorted(times_ms)
+    p50_ms = ordered_ms[math.ceil(len(ordered_ms) * 50 / 100) - 1]
+    p95_ms = ordered_ms[math.ceil(len(ordered_ms) * 95 / 100) - 1]
+    print(f"{name}: p50 {p50_ms:.0f} ms, p95 {p95_ms:.0f} ms")
 
 
 if __name__ == "__main__":

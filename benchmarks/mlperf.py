@@ -27,18 +27,24 @@ def mlperf_p95_ms(client, inputs):
             client.infer(observations[query.index], 60)
             loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(query.id, 0, 0)])
 
-    settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
-    settings.scenario, settings.mode = loadgen.TestScenario.SingleStream, loadgen.TestMode.PerformanceOnly
-    settings.min_query_count = settings.max_query_count = REQUESTS
-    settings.min_duration_ms, settings.single_stream_expected_latency_ns = 0, 50_000_000
+    settings = loadgen.TestSettings()
+    settings.scenario = loadgen.TestScenario.SingleStream
+    settings.mode = loadgen.TestMode.PerformanceOnly
+    settings.min_query_count = REQUESTS
+    settings.max_query_count = REQUESTS
+    settings.min_duration_ms = 0
+    settings.single_stream_expected_latency_ns = 50_000_000
     system = loadgen.ConstructSUT(issue, lambda: None)
     library = loadgen.ConstructQSL(SAMPLES, SAMPLES, lambda _: None, lambda _: None)
     with tempfile.TemporaryDirectory() as folder:
-        logs.log_output.outdir, logs.enable_trace = folder, False
+        logs = loadgen.LogSettings()
+        logs.log_output.outdir = folder
+        logs.enable_trace = False
         loadgen.StartTestWithLogSettings(system, library, settings, logs)
         lines = Path(folder, "mlperf_log_detail.txt").read_text().splitlines()
     entries = [json.loads(line.removeprefix(":::MLLOG ")) for line in lines]
-    return next(entry["value"] for entry in entries if entry["key"] == "result_95.00_percentile_latency_ns") / 1e6
+    results = {entry["key"]: entry["value"] for entry in entries}
+    return results["result_95.00_percentile_latency_ns"] / 1e6
 
 
 def main():

@@ -10,20 +10,22 @@ import subprocess
 import sys
 from statistics import median
 
-from support import POLICY
+from support import POLICY, printed_url
 
 import vlaprof
 
-ROUNDS, REQUESTS = 3, 200
+ROUNDS = 3
+REQUESTS = 200
 
 
 def main(*command):
     host = [sys.executable, "-m", "vlaprof", "host", POLICY, "--port=0", "--device=cpu", "--option=sleep_ms=20"]
     flags = ["-m", "policy", "--percentile=95", "--input-data=zero", "--warmup-request-count=20"]
-    theirs_ms, ours_ms = [], []
+    theirs_ms = []
+    ours_ms = []
     with subprocess.Popen(host, stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = next(match[1] for line in server.stderr if (match := re.search(r"http://([\d.:]+)", line)))
+            address = re.search(r"http://([\d.:]+)", printed_url(server.stderr))[1]
             for _ in range(ROUNDS):
                 printed = subprocess.check_output([*command, *flags, f"--request-count={REQUESTS}", "-u", address])
                 theirs_ms.append(int(re.search(rb"p95 latency: (\d+) usec", printed)[1]) / 1e3)
@@ -35,4 +37,5 @@ def main(*command):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:] or ["perf_analyzer"]))
+    perf_analyzer = sys.argv[1:] or ["perf_analyzer"]
+    sys.exit(main(*perf_analyzer))

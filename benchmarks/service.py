@@ -1,6 +1,5 @@
 """The service with 5,000 records, and its jobs' L95 against the command line's while it is being watched."""
 
-import re
 import statistics
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import httpx
-from support import POLICY, run
+from support import POLICY, printed_url, run
 
 from vlaprof.profiler.record.record import seal, to_json, verify
 from vlaprof.profiler.record.schema import Evidence
@@ -39,7 +38,7 @@ def service(folder):
         [sys.executable, "-m", "vlaprof", "service", *flags], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
-            url = next(match[0] for line in process.stderr if (match := re.search(r"http://\S+", line)))
+            url = printed_url(process.stderr)
             print(f"started in {time.perf_counter() - started_s:.1f} s")
             with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                 yield client
@@ -60,7 +59,10 @@ def watched(client):
         while not stopped.wait(interval_s):
             client.get(path)
 
-    threads = [threading.Thread(target=poll, args=each) for each in (("/api/jobs", 2), ("/metrics", 5))]
+    threads = [
+        threading.Thread(target=poll, args=("/api/jobs", 2)),
+        threading.Thread(target=poll, args=("/metrics", 5)),
+    ]
     for thread in threads:
         thread.start()
     yield
@@ -70,11 +72,11 @@ def watched(client):
 
 
 def job_p95_ms(client):
-    path = (
-        "/api/jobs/"
-        + client.post("/api/jobs", json={"policy": POLICY.name, "requests": REQUESTS, "options": WAITS}).json()["id"]
-    )
-    while not (record_id := client.get(path).json()["record_id"]):
+    job = client.post("/api/jobs", json={"policy": POLICY.name, "requests": REQUESTS, "options": WAITS}).json()
+    while True:
+        record_id = client.get(f"/api/jobs/{job['id']}").json()["record_id"]
+        if record_id:
+            break
         time.sleep(2)
     return client.get(f"/api/records/{record_id}").json()["summary"]["latency_p95_ms"]
 
@@ -86,15 +88,16 @@ def main():
             pass
         with service(folder) as client:
             times_s = {path: slowest_s(client, path) for path in ("/metrics", "/api/records", "/")}
-            print(
-                ", ".join(f"{path} {time_s:.2f} s" for path, time_s in times_s.items()), "(slowest of 10; target 0.5)"
-            )
-            by_hand_ms, jobs_ms = [], []
+            listed = ", ".join(f"{path} {time_s:.2f} s" for path, time_s in times_s.items())
+            print(f"{listed} (slowest of 10; target 0.5)")
+            by_hand_ms = []
+            jobs_ms = []
             for _ in range(ROUNDS):
                 with watched(client):
                     jobs_ms.append(job_p95_ms(client))
                 by_hand_ms.append(run(elsewhere, POLICY, "--requests", REQUESTS, **WAITS)["summary"]["latency_p95_ms"])
-    job_ms, command_ms = statistics.median(jobs_ms), statistics.median(by_hand_ms)
+    job_ms = statistics.median(jobs_ms)
+    command_ms = statistics.median(by_hand_ms)
     print(f"median L95: jobs {job_ms:.2f} ms, command line {command_ms:.2f} ms (target: within 5%)")
     return 0 if max(times_s.values()) < 0.5 and abs(job_ms / command_ms - 1) <= 0.05 else 1
 

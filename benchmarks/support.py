@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,9 +17,11 @@ POLICY = Path(__file__).with_name("known_policy.py")
 
 
 def run_command(folder, policy, *arguments, **options):
-    pairs = [word for key, value in options.items() for word in ("--option", f"{key}={value}")]
-    start = [sys.executable, "-m", "vlaprof", "run", policy, "--device", "cpu", "--out", folder, "--json"]
-    return [*map(str, [*start, *arguments]), *pairs]
+    """The words of a `vlaprof run` on the CPU. The keywords become the policy's options."""
+    command = [sys.executable, "-m", "vlaprof", "run", policy, "--device", "cpu", "--out", folder, "--json", *arguments]
+    for key, value in options.items():
+        command += ["--option", f"{key}={value}"]
+    return [str(word) for word in command]
 
 
 def run(folder, policy, *arguments, **options):
@@ -26,9 +29,18 @@ def run(folder, policy, *arguments, **options):
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
+def printed_url(lines):
+    """Reads a starting server's output until it names its URL."""
+    for line in lines:
+        match = re.search(r"http://\S+", line)
+        if match:
+            return match[0]
+    raise RuntimeError("The server ended without printing its URL.")
+
+
 @contextmanager
 def our_server(**options):
-    """As `vlaprof run` starts it."""
+    """The known policy's server, started as `vlaprof run` starts it."""
     plan = plan_server(Spec(policy=POLICY, options=options))
     with (
         open_target("cpu") as target,

@@ -26,18 +26,21 @@ class LilaWam:
     def __init__(self, settings):
         from robotwin_infer import RobotWinInference
 
-        self.checkpoint, self.task = settings.checkpoint, None
-        self.agent = agent = RobotWinInference(
+        self.checkpoint = settings.checkpoint
+        self.task = None
+        agent = RobotWinInference(
             config_path=settings.options.get("config", "configs/robotwin_all.yaml"),
             checkpoint_path=settings.checkpoint,
             norm_stats_path=settings.options.get("norm_stats", "utils/stat-500-all.json"),
             device=settings.device,
             dtype=DTYPES[settings.precision or "bf16"],
         )
-        agent.num_inference_steps = settings.integration_steps or agent.num_inference_steps
+        if settings.integration_steps:
+            agent.num_inference_steps = settings.integration_steps
         # The shipped config names a folder that the project ships under another name.
         if agent.task_cond_dir and not Path(agent.task_cond_dir).is_dir():
             agent.task_cond_dir = "data-500-taskcond"
+        self.agent = agent
 
     def describe(self):
         agent = self.agent
@@ -62,13 +65,18 @@ class LilaWam:
             self.task = observation["instruction"]
             self.agent.set_task(self.task)
         state = observation["state"]
-        ends = {"left_endpose": state[:7], "left_gripper": state[7], "right_endpose": state[8:15]}
         return {
             "observation": {self.agent.processor.camera_name: {"rgb": observation["images"]["head"]}},
-            "endpose": {**ends, "right_gripper": state[15]},
+            "endpose": {
+                "left_endpose": state[:7],
+                "left_gripper": state[7],
+                "right_endpose": state[8:15],
+                "right_gripper": state[15],
+            },
         }
 
     def infer(self, observation):
         """`step` runs the model only on an empty queue, so the queue is emptied and returned whole."""
         self.agent.action_queue.clear()
-        return np.stack([self.agent.step(observation), *self.agent.action_queue])
+        first_action = self.agent.step(observation)
+        return np.stack([first_action, *self.agent.action_queue])

@@ -32,11 +32,14 @@ class OnnxPolicy:
         }
 
     def preprocess(self, observation):
-        images = observation["images"]
-        return {
-            name: (images[name].transpose(2, 0, 1) / np.float32(255) if name in images else observation["state"])[None]
-            for name in self.shapes
-        }
+        inputs = {}
+        for name in self.shapes:
+            if name in observation["images"]:
+                value = observation["images"][name].transpose(2, 0, 1) / np.float32(255)
+            else:
+                value = observation["state"]
+            inputs[name] = value[np.newaxis]
+        return inputs
 
     def infer(self, inputs):
         return self.session.run(None, inputs)[0]

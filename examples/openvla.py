@@ -20,7 +20,8 @@ def load(settings):
     if not settings.checkpoint:
         raise ValueError("name the model with --checkpoint, such as openvla/openvla-7b")
     # From 4.50 the checkpoint's code runs without looking at the image, and under 5 it does not load at all.
-    if tuple(map(int, transformers.__version__.split(".")[:2])) >= (4, 50):
+    major, minor = transformers.__version__.split(".")[:2]
+    if (int(major), int(minor)) >= (4, 50):
         raise ValueError(
             f"OpenVLA's own code does not work with transformers {transformers.__version__}. In an environment of its "
             "own, run `pip install transformers==4.40.1 tokenizers==0.19.1 timm==0.9.10`, and name that with --python"
@@ -30,7 +31,8 @@ def load(settings):
 
 class OpenVla:
     def __init__(self, settings):
-        folder, self.device = settings.checkpoint, settings.device
+        folder = settings.checkpoint
+        self.device = settings.device
         self.processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=True)
         self.model = transformers.AutoModelForVision2Seq.from_pretrained(
             folder,
@@ -40,10 +42,13 @@ class OpenVla:
             trust_remote_code=True,
         ).to(self.device)
         # A fine-tune's config still holds the statistics of the model that it started from.
-        if (statistics := Path(folder, "dataset_statistics.json")).exists():
+        statistics = Path(folder, "dataset_statistics.json")
+        if statistics.exists():
             self.model.norm_stats = json.loads(statistics.read_bytes())
         keys = list(self.model.norm_stats)
-        self.unnorm_key = settings.options.get("unnorm_key", keys[0] if len(keys) == 1 else None)
+        self.unnorm_key = settings.options.get("unnorm_key")
+        if self.unnorm_key is None and len(keys) == 1:
+            self.unnorm_key = keys[0]
         if self.unnorm_key not in keys:
             raise ValueError(f"pass --option unnorm_key=KEY, with one of {', '.join(keys)}")
 

@@ -17,7 +17,8 @@ def load(settings):
 
 class ConvPolicy:
     def __init__(self, settings):
-        self.device, self.dtype = settings.device, DTYPES[settings.precision or "fp32"]
+        self.device = settings.device
+        self.dtype = DTYPES[settings.precision or "fp32"]
         self.horizon = settings.prediction_horizon or 50
         self.model = nn.Sequential(
             nn.Conv2d(3, 64, kernel_size=16, stride=16),

@@ -16,7 +16,8 @@ class Touches:
 
 
 def npy(array):
-    np.save(stream := io.BytesIO(), array)
+    stream = io.BytesIO()
+    np.save(stream, array)
     return stream.getvalue()
 
 

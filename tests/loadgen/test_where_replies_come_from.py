@@ -26,7 +26,9 @@ def brightness(observation):
 def search(sender, can_reset=False, size=SINGLE):
     sender.send_untimed()
     queue = find_action_queue(sender, size, can_reset, nothing).queue
-    return queue and (queue.period, queue.reset_empties_it)
+    if queue is None:
+        return None
+    return queue.period, queue.reset_empties_it
 
 
 def on_a_busy_host(latency_ms, seed, share=0.3):
@@ -38,7 +40,9 @@ class Popping:
     """Replies that are computed at each refill, from the observation of that moment."""
 
     def __init__(self, is_refill, plus_state=0):
-        self.is_refill, self.plus_state, self.plan = is_refill, plus_state, 0
+        self.is_refill = is_refill
+        self.plus_state = plus_state
+        self.plan = 0
 
     def __call__(self, client, observation):
         if self.is_refill(client.total, client.since_reset):
@@ -66,7 +70,7 @@ def test_a_pop_plus_a_little_of_the_state_is_still_a_pop():
 
 
 def test_a_queue_longer_than_the_search_is_found_by_its_reset():
-    assert search(fake_sender(lambda _, since_reset: 0.1 if since_reset else 200), True) == (None, True)
+    assert search(fake_sender(lambda _, since_reset: 0.1 if since_reset else 200), can_reset=True) == (None, True)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -122,7 +126,7 @@ def test_a_fast_model_with_a_slow_planner_is_no_queue(period, model_ms, reply):
 )
 def test_replies_of_two_actions_out_of_fifty(period, fast_ms, queue):
     sender = fake_sender(lambda _, since_reset: fast_ms if since_reset % period else 60)
-    assert search(sender, True, ReplySize(actions=2, predicted=50)) == queue
+    assert search(sender, can_reset=True, size=ReplySize(actions=2, predicted=50)) == queue
 
 
 @pytest.mark.parametrize(("reply", "period"), [(lambda client, _: client.total // 25, 25), (lambda *_: 0, None)])
@@ -133,13 +137,14 @@ def test_a_whole_chunk_is_queued_only_if_it_changes_just_when_a_request_is_slow(
 
 
 def test_a_model_with_smoothed_actions_and_a_slow_planner_is_no_queue():
-    smoothed = [0]
-    sender = fake_sender(
-        lambda total, _: 12 if total % 10 else 150,
-        reply=lambda _, observation: (
-            smoothed.append(0.9 * smoothed[-1] + 0.1 * brightness(observation)) or smoothed[-1]
-        ),
-    )
+    smoothed = 0
+
+    def reply(client, observation):
+        nonlocal smoothed
+        smoothed = 0.9 * smoothed + 0.1 * brightness(observation)
+        return smoothed
+
+    sender = fake_sender(lambda total, _: 12 if total % 10 else 150, reply=reply)
     assert search(sender) is None
 
 
@@ -178,28 +183,41 @@ class InTheBackground:
 )
 def test_a_policy_that_computes_in_the_background_is_late(model_s, noise):
     sender = fake_sender(lambda *_: 0.5, reply=InTheBackground(model_s, **noise))
-    assert examine_timeliness(sender, True, nothing) == "late"
+    assert examine_timeliness(sender, patient=True, between=nothing) == "late"
 
 
 def test_a_policy_that_answers_with_the_last_requests_result_is_late():
     seen = [0]
-    sender = fake_sender(lambda *_: 1, reply=lambda _, observation: seen.append(brightness(observation)) or seen[-2])
-    assert examine_timeliness(sender, True, nothing) == "late"
+
+    def previous_result(client, observation):
+        seen.append(brightness(observation))
+        return seen[-2]
+
+    sender = fake_sender(lambda *_: 1, reply=previous_result)
+    assert examine_timeliness(sender, patient=True, between=nothing) == "late"
 
 
 def test_no_policy_that_answers_its_own_observation_is_late():
-    random, history = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    history = []
+
+    def moving_average(client, observation):
+        history.append(brightness(observation))
+        return np.mean(history[-8:])
+
     replies = [
         lambda *_: 0,
         lambda _, observation: brightness(observation),
-        lambda _, observation: history.append(brightness(observation)) or np.mean(history[-8:]),
+        moving_average,
         lambda client, _: client.clock.now_s(),
         *(lambda client, _, step=step: client.total // step for step in range(1, 12)),
         *[lambda *_: random.random()] * 200,
         *[lambda *_: random.random() < 0.5] * 200,
         *[lambda *_: random.random() < 0.2] * 200,
     ]
-    found = [examine_timeliness(fake_sender(lambda *_: 5, reply=reply), True, nothing) for reply in replies]
+    found = [
+        examine_timeliness(fake_sender(lambda *_: 5, reply=reply), patient=True, between=nothing) for reply in replies
+    ]
     assert found[:2] == ["unknown", "prompt"] and "late" not in found
 
 

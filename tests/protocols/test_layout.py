@@ -16,9 +16,8 @@ IMAGE, STATE = OBSERVATION["images"]["left eye"], OBSERVATION["state"]
 
 
 def fill(slot):
-    return Layout(PROTOCOL.with_values(layout={"seen": "$image left eye", "a": {"b": [slot]}})).fill(OBSERVATION)["a"][
-        "b"
-    ][0]
+    layout = Layout(PROTOCOL.with_values(layout={"seen": "$image left eye", "a": {"b": [slot]}}))
+    return layout.fill(OBSERVATION)["a"]["b"][0]
 
 
 @pytest.mark.parametrize(
@@ -34,13 +33,15 @@ def test_arrays(slot, expected):
     assert fill(slot).dtype == expected.dtype and np.array_equal(fill(slot), expected)
 
 
-def test_the_rest():
-    assert [fill(slot) for slot in ("$instruction", "$json null", "text", "$state list")] == [
-        "wipe",
-        None,
-        "text",
-        list(STATE),
-    ]
+@pytest.mark.parametrize(
+    ("slot", "expected"),
+    [("$instruction", "wipe"), ("$json null", None), ("text", "text"), ("$state list", list(STATE))],
+)
+def test_values_that_are_no_arrays(slot, expected):
+    assert fill(slot) == expected
+
+
+def test_a_png_holds_the_same_pixels():
     assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(fill("$image left eye png")))), IMAGE)
 
 
@@ -64,3 +65,14 @@ def test_a_mistake_is_named(slot, cause):
 def test_a_camera_that_is_not_sent_would_make_the_record_untrue():
     with pytest.raises(InputError, match="does not send the camera 'left eye'"):
         Layout(PROTOCOL.with_values(layout={"state": "$state"}))
+
+
+@pytest.mark.parametrize(
+    ("slot", "ending"),
+    [("$image depth png", "uint16; add `latest`."), ("$image depth latest jpeg", "uint16.")],
+)
+def test_latest_is_suggested_only_where_it_is_missing(slot, ending):
+    camera = {"height": 8, "width": 8, "channels": 1, "dtype": "uint16", "history": 2}
+    with pytest.raises(InputError) as refusal:
+        Layout(Protocol(cameras={"depth": camera}, layout={"image": slot}))
+    assert str(refusal.value).endswith(ending)
