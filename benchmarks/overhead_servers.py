@@ -1,4 +1,4 @@
-"""The servers that overhead.py holds ours against. Each has a policy that does nothing, and prints its port."""
+"""The servers that overhead.py compares ours with. Each has a policy that does nothing, and prints its port."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ def serve_tcp(listener):
 
 
 def serve_openpi(listener):
-    """With the settings and the framing of openpi's own server, which is not in its client's package."""
+    """This has the settings and the framing of openpi's own server, which its client's package does not include."""
     from openpi_client import msgpack_numpy
     from websockets.asyncio.server import serve
 
@@ -44,7 +44,7 @@ def serve_openpi(listener):
 
 
 def serve_openvla(listener):
-    """As OpenVLA's: FastAPI, with json-numpy patched into `json`."""
+    """Like OpenVLA's own server, this is FastAPI with json-numpy patched into `json`."""
     import json_numpy
     import uvicorn
     from fastapi import FastAPI, Response
@@ -62,4 +62,5 @@ def serve_openvla(listener):
 if __name__ == "__main__":
     listener = listen("127.0.0.1", 0)
     print(listener.getsockname()[1], flush=True)
-    {"tcp": serve_tcp, "openpi": serve_openpi, "openvla": serve_openvla}[sys.argv[1]](listener)
+    servers = {"tcp": serve_tcp, "openpi": serve_openpi, "openvla": serve_openvla}
+    servers[sys.argv[1]](listener)

@@ -2,17 +2,30 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import httpx
+from pydantic import ValidationError
 
-from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, shortened
+from vlaprof.common.errors import (
+    ConnectionLostError,
+    ErrorReport,
+    NoReplyError,
+    OutOfMemoryError,
+    PolicyError,
+    WrongApiError,
+    shortened,
+)
+from vlaprof.common.messages import Message
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
 from vlaprof.loadgen.endpoint import TOKEN_VARIABLE
 from vlaprof.loadgen.transport import DirectTransport, Parts
+from vlaprof.protocols.wire import ERROR_REPORT_KEY
+
+# This leaves room for a shortened cause and our advice.
+_LONGEST_REPORTED_MESSAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -22,7 +35,7 @@ class HttpReply:
 
 
 class HttpStatusError(PolicyError):
-    def __init__(self, status_code: int, message: str) -> None:
+    def __init__(self, status_code: int, message: str | Message) -> None:
         super().__init__(message)
         self.status_code = status_code
 
@@ -30,13 +43,14 @@ class HttpStatusError(PolicyError):
 class HttpConnection:
     """Calls an httpx transport directly: a client's proxies, cookies and redirects are neither wanted nor free."""
 
-    def __init__(self, base_url: str, headers: Mapping[str, str] | None = None) -> None:
-        self._base_url, self._headers = base_url, headers or {}
-        secure = base_url.startswith("https:")
-        self._transport = (
-            httpx.HTTPTransport(limits=httpx.Limits(keepalive_expiry=None)) if secure else DirectTransport()
-        )
-        self._prepared = lru_cache(maxsize=8)(self._prepare)
+    def __init__(
+        self, base_url: str, headers: Mapping[str, str] | None = None, transport: httpx.BaseTransport | None = None
+    ) -> None:
+        self._base_url = base_url
+        self._headers = headers or {}
+        self._transport = transport or _transport_for(base_url)
+        # Parsing the URL and the headers anew would add to every request's time.
+        self._cached_request = lru_cache(maxsize=8)(self._build_request)
 
     def request(
         self,
@@ -46,11 +60,13 @@ class HttpConnection:
         parts: Sequence[bytes | memoryview] = (),
         headers: Mapping[str, str] | None = None,
     ) -> HttpReply:
-        request = self._prepared(method, path, timeout_s, sum(map(len, parts)), tuple((headers or {}).items()))
+        size_bytes = sum(map(len, parts))
+        header_pairs = tuple(headers.items()) if headers else ()
+        request = self._cached_request(method, path, timeout_s, size_bytes, header_pairs)
         request.stream = Parts(parts)
         try:
             response = self._transport.handle_request(request)
-            body = _read(response)
+            body = _read_body(response)
         except httpx.TimeoutException as error:
             raise NoReplyError(f"No reply came within {timeout_s:.4g} s.") from error
         except httpx.RemoteProtocolError as error:
@@ -58,17 +74,18 @@ class HttpConnection:
         except httpx.TransportError as error:
             raise ConnectionLostError(f"The connection to the server failed: {error}.") from error
         if response.status_code != 200:
-            raise _refusal(response.status_code, body)
+            raise _error_from_reply(response.status_code, body)
         return HttpReply(response.headers, body)
 
-    def _prepare(
-        self, method: str, path: str, timeout_s: float, size: int, headers: tuple[tuple[str, str], ...]
+    def _build_request(
+        self, method: str, path: str, timeout_s: float, size_bytes: int, headers: tuple[tuple[str, str], ...]
     ) -> httpx.Request:
         url = httpx.URL(self._base_url + path)
+        required_headers = [("host", url.netloc.decode()), ("content-length", str(size_bytes))]
         return httpx.Request(
             method,
             url,
-            headers=[("host", url.netloc.decode()), ("content-length", str(size)), *self._headers.items(), *headers],
+            headers=[*required_headers, *self._headers.items(), *headers],
             stream=Parts(()),
             extensions={"timeout": dict.fromkeys(("connect", "read", "write", "pool"), timeout_s)},
         )
@@ -77,12 +94,19 @@ class HttpConnection:
         self._transport.close()
 
 
-def _read(response: httpx.Response) -> bytes:
-    chunks, size = [], 0
+def _transport_for(base_url: str) -> httpx.BaseTransport:
+    if base_url.startswith("https:"):
+        return httpx.HTTPTransport(limits=httpx.Limits(keepalive_expiry=None))
+    return DirectTransport()
+
+
+def _read_body(response: httpx.Response) -> bytes:
+    chunks = []
+    size_bytes = 0
     try:
         for chunk in cast(httpx.SyncByteStream, response.stream):
-            size += len(chunk)
-            if size > MAX_REPLY_BYTES:
+            size_bytes += len(chunk)
+            if size_bytes > MAX_REPLY_BYTES:
                 raise oversized_reply()
             chunks.append(chunk)
     finally:
@@ -90,11 +114,42 @@ def _read(response: httpx.Response) -> bytes:
     return b"".join(chunks)
 
 
-def _refusal(status_code: int, body: bytes) -> PolicyError:
-    with suppress(ValueError, KeyError, TypeError):
-        if status_code not in (401, 403):
-            return HttpStatusError(status_code, shortened(str(json.loads(body)["error"])))
-    message = f"The server answered HTTP {status_code}: {shortened(body.decode(errors='replace'))}"
+def _error_from_reply(status_code: int, body: bytes) -> PolicyError:
+    text = f"The server answered HTTP {status_code}: {shortened(body.decode(errors='replace'))}"
     if status_code in (401, 403):
-        return PolicyError(f"{message} If it wants a token, set {TOKEN_VARIABLE}.")
-    return WrongApiError(message) if status_code in (404, 405, 426) else HttpStatusError(status_code, message)
+        return PolicyError(f"{text} If it wants a token, set {TOKEN_VARIABLE}.")
+    fields = _json_object(body)
+    report = _error_report(fields)
+    if report is not None:
+        return _reported_error(status_code, report)
+    if "error" in fields:
+        return HttpStatusError(status_code, shortened(str(fields["error"])))
+    if status_code in (404, 405, 426):
+        return WrongApiError(text)
+    return HttpStatusError(status_code, text)
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    """The result is empty if the body is anything else."""
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _error_report(fields: dict[str, Any]) -> ErrorReport | None:
+    """Only our own server sends a report, and another release of it may send one that this one cannot read."""
+    try:
+        return ErrorReport.model_validate(fields.get(ERROR_REPORT_KEY))
+    except ValidationError:
+        return None
+
+
+def _reported_error(status_code: int, report: ErrorReport) -> PolicyError:
+    text: str | Message = report.message
+    if len(str(text)) > _LONGEST_REPORTED_MESSAGE:
+        text = shortened(str(text))
+    if report.kind == "out_of_memory":
+        return OutOfMemoryError(text)
+    return HttpStatusError(status_code, text)

@@ -17,6 +17,11 @@ INFER_PATH = f"{MODEL_PATH}/infer"
 RESET_PATH = f"{MODEL_PATH}/reset"
 HEADER_LENGTH = "inference-header-content-length"
 IMAGE_PREFIX = "images."
+ERROR_REPORT_KEY = "vlaprof_error"
+"""Beside the standard `error` string, our server puts a policy's failure under this key as an `ErrorReport`."""
+
+# NumPy 1 allows no more.
+_MOST_DIMENSIONS = 32
 
 _DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -42,7 +47,7 @@ class WireError(ValueError):
 
 
 @dataclass(frozen=True)
-class Message:
+class DecodedBody:
     header: dict[str, Any]
     tensors: dict[str, Tensor]
 
@@ -50,21 +55,27 @@ class Message:
 def encode(
     field: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any], *, binary: bool = True
 ) -> list[bytes | memoryview]:
-    """The JSON header and then each tensor's bytes, uncopied. `field` is `inputs` or `outputs`."""
+    """Returns the JSON header and then each tensor's bytes, uncopied. `field` is `inputs` or `outputs`."""
     entries: list[dict[str, Any]] = []
     payloads: list[bytes | memoryview] = []
     for name, tensor in tensors.items():
-        kind, shape = (
-            ("BYTES", (1,) * tensor.rank) if isinstance(tensor, Text) else (_DATATYPES[tensor.dtype], tensor.shape)
-        )
-        entry: dict[str, Any] = {"name": name, "datatype": kind, "shape": shape}
+        entry = _entry(name, tensor)
         if binary:
-            payloads.append(_payload(tensor))
-            entry["parameters"] = {"binary_data_size": len(payloads[-1])}
+            payload = _payload(tensor)
+            payloads.append(payload)
+            entry["parameters"] = {"binary_data_size": len(payload)}
+        elif isinstance(tensor, Text):
+            entry["data"] = [tensor.value]
         else:
-            entry["data"] = [tensor.value] if isinstance(tensor, Text) else tensor.ravel().tolist()
+            entry["data"] = tensor.ravel().tolist()
         entries.append(entry)
     return [json.dumps({**header, field: entries}).encode(), *payloads]
+
+
+def _entry(name: str, tensor: Tensor) -> dict[str, Any]:
+    if isinstance(tensor, Text):
+        return {"name": name, "datatype": "BYTES", "shape": (1,) * tensor.rank}
+    return {"name": name, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape}
 
 
 def _payload(tensor: Tensor) -> bytes | memoryview:
@@ -74,32 +85,38 @@ def _payload(tensor: Tensor) -> bytes | memoryview:
     return np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data
 
 
-def decode(field: str, body: memoryview, header_length: str | bytes | None) -> Message:
-    """Arrays are views of `body` where their alignment allows it, and writable if it is."""
+def decode(field: str, body: memoryview, header_length: str | bytes | None) -> DecodedBody:
+    """Arrays are views of `body` where their alignment allows it, and are writable if `body` is."""
     try:
-        offset = len(body) if header_length is None else int(header_length)
-        if not 0 <= offset <= len(body):
-            raise WireError(f"the JSON header is said to have {offset} bytes, and the body has {len(body)}")
-        header = json.loads(bytes(body[:offset]))
-        tensors: dict[str, Tensor] = {}
-        for entry in header[field]:
-            size = entry.get("parameters", {}).get("binary_data_size")
-            if size is None:
-                tensors[str(entry["name"])] = _from_json(entry)
-                continue
-            if not 0 <= size <= len(body) - offset:
-                raise WireError(f"'{entry['name']}' runs past the end of the body")
-            tensors[str(entry["name"])] = _from_bytes(entry, body[offset : offset + size])
-            offset += size
+        header_bytes = len(body) if header_length is None else int(header_length)
+        if not 0 <= header_bytes <= len(body):
+            raise WireError(f"the JSON header is said to have {header_bytes} bytes, and the body has {len(body)}")
+        header = json.loads(bytes(body[:header_bytes]))
+        return DecodedBody(header, _read_tensors(header[field], body[header_bytes:]))
     except WireError:
         raise
     except KeyError as error:
         raise WireError(f"the key {error} is missing") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise WireError(f"not an Open Inference Protocol message: {error}") from error
-    if offset != len(body):
-        raise WireError(f"{len(body) - offset} bytes follow the last tensor")
-    return Message(header, tensors)
+
+
+def _read_tensors(entries: list[dict[str, Any]], payloads: memoryview) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    offset = 0
+    for entry in entries:
+        size_bytes = entry.get("parameters", {}).get("binary_data_size")
+        name = str(entry["name"])
+        if size_bytes is None:
+            tensors[name] = _from_json(entry)
+            continue
+        if not 0 <= size_bytes <= len(payloads) - offset:
+            raise WireError(f"'{name}' runs past the end of the body")
+        tensors[name] = _from_bytes(entry, payloads[offset : offset + size_bytes])
+        offset += size_bytes
+    if offset != len(payloads):
+        raise WireError(f"{len(payloads) - offset} bytes follow the last tensor")
+    return tensors
 
 
 def _from_bytes(entry: dict[str, Any], payload: memoryview) -> Tensor:
@@ -126,42 +143,58 @@ def _dtype(entry: dict[str, Any]) -> np.dtype[Any]:
 
 def _shaped(entry: dict[str, Any], array: np.ndarray) -> np.ndarray:
     shape = entry["shape"]
-    if any(type(size) is not int or size < 0 for size in shape) or math.prod(shape[:32]) != array.size:
-        raise WireError(f"'{entry['name']}' has {array.size} values, which do not fill the shape {shape[:32]}")
+    has_valid_sizes = all(type(size) is int and size >= 0 for size in shape)
+    # A very long shape would take long to multiply, and fill the message.
+    leading_sizes = shape[:_MOST_DIMENSIONS]
+    if not has_valid_sizes or math.prod(leading_sizes) != array.size:
+        raise WireError(f"'{entry['name']}' has {array.size} values, which do not fill the shape {leading_sizes}")
     return array.reshape(shape)
 
 
 def datatype(dtype: str) -> str:
+    """The protocol's name for one of NumPy's types."""
     return _DATATYPES[np.dtype(dtype)]
 
 
 def dtype_name(kind: str) -> Any:
+    """NumPy's name for one of the protocol's types, or None if it has none."""
     return _DTYPES[kind].name if kind in _DTYPES else None
 
 
 def observation_tensors(observation: Observation) -> dict[str, Tensor]:
-    # The widest first, so that each is aligned wherever the first is.
+    # With the widest type first, every array is aligned if the first one is.
     arrays = sorted(flattened(observation).items(), key=lambda each: -each[1].itemsize)
     return {**dict(arrays), "instruction": Text(observation["instruction"])}
 
 
 def observation_from(tensors: Mapping[str, Tensor], expected: Mapping[str, Input] | None = None) -> Observation:
-    """With nothing expected, it takes any RGB cameras and a flat state."""
-    arrays, instruction = {key: each for key, each in tensors.items() if not isinstance(each, Text)}, ""
+    """If no inputs are expected, any RGB cameras and a flat state are accepted."""
+    arrays = {}
+    instruction = ""
     for name, tensor in tensors.items():
         if isinstance(tensor, Text):
             if name != "instruction":
                 raise WireError(f"only 'instruction' is BYTES, not '{name}'")
             instruction = tensor.value
-        elif not expected and not _is_plain(name, tensor):
+        elif expected or _is_plain(name, tensor):
+            arrays[name] = tensor
+        else:
             raise WireError(
                 f"unexpected input '{name}' ({_DATATYPES[tensor.dtype]} {list(tensor.shape)}). The inputs are "
                 "images.CAMERA (UINT8 [height, width, 3]), state (FP32 [size]) and instruction (BYTES [1])"
             )
-    wanted = {key: (each.sent_shape, each.dtype) for key, each in (expected or {}).items() if 0 not in each.shape}
-    if expected and wanted != {key: (array.shape, array.dtype.name) for key, array in arrays.items() if array.size}:
-        raise WireError(f"the policy's inputs are {', '.join(f'{key} ({expected[key]})' for key in wanted)}")
+    if expected:
+        _require_inputs(arrays, expected)
     return nested(arrays, instruction)
+
+
+def _require_inputs(arrays: Mapping[str, np.ndarray], expected: Mapping[str, Input]) -> None:
+    """An input without any values may be sent or left out."""
+    wanted = {name: (each.sent_shape, each.dtype) for name, each in expected.items() if 0 not in each.shape}
+    sent = {name: (array.shape, array.dtype.name) for name, array in arrays.items() if array.size}
+    if sent != wanted:
+        listed = ", ".join(f"{name} ({expected[name]})" for name in wanted)
+        raise WireError(f"the policy's inputs are {listed}")
 
 
 def _is_plain(name: str, array: np.ndarray) -> bool:

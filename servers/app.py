@@ -9,38 +9,45 @@ from functools import partial
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException as StarletteHTTPException
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from vlaprof import __version__
 from vlaprof.common.errors import PolicyError
 from vlaprof.protocols import control, wire
-from vlaprof.protocols.control import ServerSpec, resolve
+from vlaprof.protocols.breakdown import Look
 from vlaprof.servers import runtime
-from vlaprof.servers.infer_route import InferRoute, send_error, with_direct_bodies
+from vlaprof.servers.infer_route import InferRoute
 from vlaprof.servers.metrics import ServerMetrics
+from vlaprof.servers.model_metadata import kserve_metadata, triton_configuration
+from vlaprof.servers.replies import RefusedError, error_reply, require_ready
 from vlaprof.servers.runner import PolicyRunner
 from vlaprof.servers.worker import Worker
 
-# Far longer than any client's, so that the server never closes a connection as a request sets out on it.
+# This is far longer than any client's, so that the server never closes a connection as a request sets out on it.
 _KEEP_ALIVE_S = 24 * 3600
 
 
 def main() -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    spec = ServerSpec.model_validate_json(sys.stdin.buffer.read())
+    spec = control.ServerSpec.model_validate_json(sys.stdin.buffer.read())
     listener = socket.socket(fileno=spec.listen_fd)
     listener.set_inheritable(False)
-    runner, worker = PolicyRunner(spec), Worker()
+    runner = PolicyRunner(spec)
+    worker = Worker()
+    _start_http_thread(create_app(spec, runner, worker), listener)
+    runner.load()
+    worker.run_forever()
+
+
+def _start_http_thread(app: ASGIApp, listener: socket.socket) -> None:
     config = uvicorn.Config(
-        create_app(spec, runner, worker),
+        app,
         # Choosing uvloop would replace the event loop policy under the policy's own code.
         loop="asyncio",
-        http=with_direct_bodies(AutoHTTPProtocol) if spec.measured else "auto",
         ws="none",
         lifespan="off",
         log_config=None,
@@ -50,33 +57,27 @@ def main() -> None:
         date_header=False,
         timeout_keep_alive=_KEEP_ALIVE_S,
     )
-    # Finishes uvicorn's imports before the policy's folder joins the import path.
+    # This finishes uvicorn's imports before the policy's folder joins the import path.
     config.load()
     threading.Thread(target=uvicorn.Server(config).run, args=([listener],), name="http", daemon=True).start()
-    runner.load()
-    worker.run_forever()
 
 
 def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> ASGIApp:
     api = FastAPI(title="vlaprof inference server", version=__version__, openapi_url=None)
     metrics = ServerMetrics()
     infer = InferRoute(runner, worker, metrics)
-    _add_public_routes(api, spec, runner, worker, metrics)
+    _add_error_handlers(api)
+    _add_health_routes(api, runner)
+    _add_model_routes(api, spec, runner, worker)
+    _add_metrics_routes(api, metrics)
     if spec.measured:
-        _add_measuring_routes(api, spec, runner, worker)
-
-    @api.exception_handler(StarletteHTTPException)
-    async def refuse(_: Request, error: StarletteHTTPException) -> Response:
-        return JSONResponse({"error": error.detail}, error.status_code)
-
-    @api.exception_handler(PolicyError)
-    async def report_fault(_: Request, error: PolicyError) -> Response:
-        return JSONResponse({"error": str(error)}, 500)
+        _add_measuring_routes(api, spec, worker)
+        _add_breakdown_routes(api, runner, worker)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         # Any web page can post to loopback, and only browsers send this header.
         if any(name == b"origin" for name, _ in scope["headers"]):
-            await send_error(send, 403, "Requests from web pages are not served.")
+            await error_reply(RefusedError(403, "Requests from web pages are not served.")).send(send)
         elif scope["path"] == wire.INFER_PATH and scope["method"] == "POST":
             await infer(scope, receive, send)
         else:
@@ -85,15 +86,19 @@ def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -
     return app
 
 
-def _add_public_routes(
-    api: FastAPI, spec: control.ServerSpec, runner: PolicyRunner, worker: Worker, metrics: ServerMetrics
-) -> None:
-    def require_ready() -> None:
-        if runner.status.state != "ready":
-            raise HTTPException(
-                503, str(runner.status.error.message) if runner.status.error else "The policy is still loading."
-            )
+def _add_error_handlers(api: FastAPI) -> None:
+    @api.exception_handler(HTTPException)
+    async def refuse_unknown_request(_: Request, error: HTTPException) -> Response:
+        return JSONResponse({"error": error.detail}, error.status_code)
 
+    @api.exception_handler(RefusedError)
+    @api.exception_handler(PolicyError)
+    async def report_error(_: Request, error: RefusedError | PolicyError) -> Response:
+        reply = error_reply(error)
+        return Response(reply.body, reply.status_code, media_type="application/json")
+
+
+def _add_health_routes(api: FastAPI, runner: PolicyRunner) -> None:
     @api.get("/v2/health/live")
     async def live() -> dict[str, bool]:
         return {"live": True}
@@ -101,9 +106,15 @@ def _add_public_routes(
     @api.get("/v2/health/ready")
     @api.get(f"{wire.MODEL_PATH}/ready")
     async def ready() -> dict[str, bool]:
-        require_ready()
+        require_ready(runner.status)
         return {"ready": True}
 
+    @api.get(control.STATUS_PATH)
+    async def status() -> control.Status:
+        return runner.status
+
+
+def _add_model_routes(api: FastAPI, spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> None:
     @api.get("/v2")
     async def server_metadata() -> dict[str, Any]:
         return {
@@ -114,47 +125,33 @@ def _add_public_routes(
 
     @api.get(wire.MODEL_PATH)
     async def model_metadata() -> dict[str, Any]:
-        require_ready()
-        return _model_metadata(spec, runner.status.description)
+        require_ready(runner.status)
+        return kserve_metadata(spec, runner.status.description)
 
     @api.get(f"{wire.MODEL_PATH}/config")
     async def model_configuration() -> dict[str, Any]:
-        """As Triton gives it."""
-        metadata = await model_metadata()
-        tensors = {
-            side: [
-                {
-                    "name": each["name"],
-                    "data_type": f"TYPE_{each['datatype'].replace('BYTES', 'STRING')}",
-                    "dims": each["shape"],
-                }
-                for each in metadata[f"{side}s"]
-            ]
-            for side in ("input", "output")
-        }
-        return {"name": wire.MODEL_NAME, "platform": "vlaprof", "max_batch_size": 0, **tensors}
+        require_ready(runner.status)
+        return triton_configuration(spec, runner.status.description)
 
+    @api.post(wire.RESET_PATH)
+    async def reset() -> dict[str, bool]:
+        require_ready(runner.status)
+        await worker.call(runner.reset)
+        return {"reset": runner.status.can_reset}
+
+
+def _add_metrics_routes(api: FastAPI, metrics: ServerMetrics) -> None:
     @api.get("/v2/models/stats")
     @api.get(f"{wire.MODEL_PATH}/stats")
     async def model_statistics() -> dict[str, Any]:
         return {"model_stats": [{"name": wire.MODEL_NAME, "version": "1", **metrics.triton_statistics()}]}
-
-    @api.post(wire.RESET_PATH)
-    async def reset() -> dict[str, bool]:
-        require_ready()
-        await worker.call(runner.reset)
-        return {"reset": runner.status.can_reset}
-
-    @api.get(control.STATUS_PATH)
-    async def status() -> control.Status:
-        return runner.status
 
     @api.get("/metrics")
     async def prometheus_metrics() -> Response:
         return Response(metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> None:
+def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, worker: Worker) -> None:
     @api.get(control.RUNTIME_PATH)
     async def inspect_runtime() -> control.Runtime:
         return await worker.call(partial(runtime.inspect_runtime, given_gpu=spec.device != "cpu"))
@@ -171,9 +168,11 @@ def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, runner: Policy
     async def reset_peaks() -> None:
         await worker.call(runtime.reset_peaks)
 
+
+def _add_breakdown_routes(api: FastAPI, runner: PolicyRunner, worker: Worker) -> None:
     @api.post(control.BREAKDOWN_PATH)
-    async def choose_look(look: str) -> None:
-        await worker.call(lambda: setattr(runner.examination(), "look", look))
+    async def choose_look(look: Look) -> None:
+        await worker.call(lambda: runner.examination().choose_look(look))
 
     @api.get(control.BREAKDOWN_PATH, response_model=None)
     async def breakdown() -> Response:
@@ -182,21 +181,3 @@ def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, runner: Policy
     @api.get(f"{control.BREAKDOWN_PATH}/trace")
     async def trace() -> Response:
         return Response(await worker.call(lambda: runner.examination().trace()))
-
-
-def _model_metadata(spec: control.ServerSpec, description: control.Description) -> dict[str, Any]:
-    def tensor(name: str, datatype: str, *shape: int | None) -> dict[str, Any]:
-        return {"name": name, "datatype": datatype, "shape": shape}
-
-    protocol = resolve(spec.protocol, description, spec.default_inputs).protocol
-    inputs = [
-        tensor(key, wire.datatype(each.dtype), *each.sent_shape)
-        for key, each in protocol.inputs().items()
-        if 0 not in each.shape
-    ]
-    return {
-        "name": wire.MODEL_NAME,
-        "platform": "vlaprof",
-        "inputs": [*inputs, tensor("instruction", "BYTES", 1)],
-        "outputs": [tensor("actions", "FP32", -1, -1)],
-    }

@@ -1,67 +1,67 @@
 """Loads the policy, calls it and times its stages. Everything here but `status` belongs to the worker thread."""
 
-import json
-import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from vlaprof.common.errors import ErrorReport, InputError, PolicyError
-from vlaprof.common.validation import explain
 from vlaprof.protocols.control import Description, ServerSpec, Status, resolve
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Input
 from vlaprof.servers import runtime
-from vlaprof.servers.faults import explain_fault
+from vlaprof.servers.description import describe_policy
+from vlaprof.servers.faults import explain_fault, with_gpu_advice
 from vlaprof.servers.policies.loading import load_policy
-from vlaprof.servers.runtime import started_torch_cuda
 
 if TYPE_CHECKING:
     from vlaprof.servers.breakdown.examination import Examination
 
-_UNWATCHED = nullcontext()
 STAGES = ("preprocess", "model", "postprocess")
-_EXPECTED = "Return an array of shape (horizon, action_dim), or {'actions': array}."
+_WHAT_TO_RETURN = "Return an array of shape (horizon, action_dim), or {'actions': array}."
+
+
+@dataclass(frozen=True)
+class Inference:
+    actions: np.ndarray
+    timings_ms: dict[str, float]
+    """The keys are those of the reply: `queue_ms`, `STAGE_ms`, and on a GPU `STAGE_cuda_ms`."""
 
 
 class PolicyRunner:
     def __init__(self, spec: ServerSpec) -> None:
         self.status = Status(state="loading")
+        self.exact_inputs: dict[str, Input] | None = None
+        """The inputs that a request must have, or None if they are only RGB cameras and a flat state."""
         self._spec = spec
         self._policy: Any = None
         self._timer = StageTimer()
-        self.exact_inputs: dict[str, Input] | None = None
-        """Where they are more than RGB cameras and a flat state."""
         self._examination: Examination | None = None
 
     def load(self) -> None:
         started_s = time.perf_counter()
         try:
-            with self._guarded("loading"):
-                self._policy = load_policy(self._spec)
-                load_s = time.perf_counter() - started_s
-                description = _describe(self._policy)
-        except PolicyError as error:
-            refused = isinstance(error.__cause__, InputError)
-            self.status = Status(state="failed", error=ErrorReport.of(InputError(error.message) if refused else error))
-        else:
-            # The profiler reports a policy that does not fit its protocol.
-            with suppress(PolicyError):
-                protocol = resolve(self._spec.protocol, description, self._spec.default_inputs).protocol
-                self.exact_inputs = None if protocol.is_plain else protocol.inputs()
-            can_reset = callable(getattr(self._policy, "reset", None))
-            self.status = Status(state="ready", description=description, can_reset=can_reset, load_s=load_s)
+            self._policy = load_policy(self._spec)
+            load_s = time.perf_counter() - started_s
+            description = describe_policy(self._policy)
+        except BaseException as error:
+            fault = self._explain(error, "loading")
+            reported = error if isinstance(error, InputError) else fault
+            self.status = Status(state="failed", error=ErrorReport.of(reported))
+            return
+        self.exact_inputs = _exact_inputs(self._spec, description)
+        can_reset = callable(getattr(self._policy, "reset", None))
+        self.status = Status(state="ready", description=description, can_reset=can_reset, load_s=load_s)
 
-    def infer(self, observation: Observation, queued_s: float) -> tuple[np.ndarray, dict[str, float]]:
-        policy, timer = self._policy, self._timer
-        with self._guarded("answering a request"), self._examination.watching() if self._examination else _UNWATCHED:
+    def infer(self, observation: Observation, queued_s: float) -> Inference:
+        policy = self._policy
+        timer = self._timer
+        with self._explaining_faults("answering a request"), self._watching():
             runtime.turn_gradients_off()
             timer.start()
             batch = policy.preprocess(observation) if hasattr(policy, "preprocess") else observation
@@ -72,63 +72,61 @@ class PolicyRunner:
                 output = policy.postprocess(output)
             else:
                 # JAX has no events, so without this wait its model would be timed as postprocessing.
-                wait_for_jax(output)
+                _wait_for_jax(output)
                 timer.mark()
-            actions = to_actions(output)
+            actions = _to_actions(output)
             timer.mark()
-            return actions, timer.finish(queued_s)
-
-    def examination(self) -> "Examination":
-        """From the first call on, it watches every request. Its imports must not count in M."""
-        from vlaprof.servers.breakdown.examination import Examination
-
-        self._examination = self._examination or Examination(self._policy, self._spec.device)
-        return self._examination
+            return Inference(actions, timer.finish(queued_s))
 
     def reset(self) -> None:
-        if self.status.can_reset:
-            with self._guarded("resetting"):
-                self._policy.reset()
-                # Work that a reset leaves on the GPU must not spill into the next request's time.
-                if cuda := runtime.started_torch_cuda():
-                    cuda.synchronize()
+        if not self.status.can_reset:
+            return
+        with self._explaining_faults("resetting"):
+            self._policy.reset()
+            # Work that a reset leaves on the GPU must not spill into the next request's time.
+            cuda = runtime.started_torch_cuda()
+            if cuda:
+                cuda.synchronize()
+
+    def examination(self) -> "Examination":
+        """The first call starts the breakdown, which then watches every request."""
+        # The import is late, so that it does not count in M.
+        from vlaprof.servers.breakdown.examination import Examination
+
+        if self._examination is None:
+            self._examination = Examination(self._policy, self._spec.device)
+        return self._examination
+
+    def _watching(self) -> AbstractContextManager[None]:
+        if self._examination is None:
+            return nullcontext()
+        return self._examination.watching()
 
     @contextmanager
-    def _guarded(self, doing: str) -> Iterator[None]:
+    def _explaining_faults(self, doing: str) -> Iterator[None]:
         try:
             yield
         # Research code calls sys.exit(), which must not end the worker.
         except BaseException as error:
-            message = explain_fault(error, doing)
-            if self._spec.device != "cpu" and not isinstance(error, InputError) and (why := runtime.gpu_problem()):
-                message += f" It was given a GPU, but {why}. Install a CUDA build, or pass --device cpu."
-            raise PolicyError(message) from error
+            raise self._explain(error, doing) from None
+
+    def _explain(self, error: BaseException, doing: str) -> PolicyError:
+        fault = explain_fault(error, doing)
+        if self._spec.device == "cpu" or isinstance(error, InputError):
+            return fault
+        gpu_problem = runtime.gpu_problem()
+        if gpu_problem:
+            return with_gpu_advice(fault, gpu_problem)
+        return fault
 
 
-def _describe(policy: Any) -> Description:
-    reported = policy.describe() if hasattr(policy, "describe") else {}
-    if not isinstance(reported, Mapping):
-        raise PolicyError(f"describe() returned {type(reported).__name__}. Return a dict.")
-    plain = json.loads(json.dumps(dict(reported), default=_plain), parse_constant=str)
-    known = {key: plain.pop(key) for key in Description.model_fields if key in plain and key != "details"}
-    for key in ("weights", "overwritten_weights"):
-        paths = known.get(key) or []
-        # Made absolute here, because the policy may have changed the working folder.
-        known[key] = [
-            str(Path(str(path)).expanduser().absolute()) for path in (paths if isinstance(paths, list) else [paths])
-        ]
+def _exact_inputs(spec: ServerSpec, description: Description) -> dict[str, Input] | None:
     try:
-        return Description(**known, details=plain)
-    except ValidationError as error:
-        raise PolicyError(f"The policy's describe() is not valid: {explain(error)}.") from error
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    return value.__name__ if isinstance(value, type) else str(value)
+        protocol = resolve(spec.protocol, description, spec.default_inputs).protocol
+        return None if protocol.is_plain else protocol.inputs()
+    except PolicyError:
+        # The profiler reports a policy that does not fit its protocol.
+        return None
 
 
 class StageTimer:
@@ -137,9 +135,8 @@ class StageTimer:
         self._marks_s: list[float] = []
 
     def start(self) -> None:
-        # Only once the policy has started CUDA: a context of our own making would count as its memory.
-        if not self._events and (cuda := started_torch_cuda()):
-            self._events = [cuda.Event(enable_timing=True) for _ in range(len(STAGES) + 1)]
+        if not self._events:
+            self._events = _cuda_events()
         self._marks_s = []
         self.mark()
 
@@ -160,11 +157,19 @@ class StageTimer:
         return timings
 
 
-def to_actions(output: Any) -> np.ndarray:
-    """A copy: under CUDA graphs or a reused buffer, the next call overwrites the original."""
+def _cuda_events() -> list[Any]:
+    """There are none until the policy has started CUDA, because a context that we made would count as its memory."""
+    cuda = runtime.started_torch_cuda()
+    if not cuda:
+        return []
+    return [cuda.Event(enable_timing=True) for _ in range(len(STAGES) + 1)]
+
+
+def _to_actions(output: Any) -> np.ndarray:
+    """Returns a copy, because under CUDA graphs or with a reused buffer the next call overwrites the original."""
     if isinstance(output, Mapping):
         if "actions" not in output:
-            raise PolicyError(f"The policy returned the keys {list(output)[:10]} and no 'actions'. {_EXPECTED}")
+            raise PolicyError(f"The policy returned the keys {list(output)[:10]} and no 'actions'. {_WHAT_TO_RETURN}")
         output = output["actions"]
     torch = sys.modules.get("torch")
     if torch and isinstance(output, torch.Tensor):
@@ -172,12 +177,13 @@ def to_actions(output: Any) -> np.ndarray:
     try:
         array = np.asarray(output)
     except (ValueError, TypeError):
-        array = np.asarray(None)
-    if not np.can_cast(array.dtype, np.float32, "same_kind"):
-        raise PolicyError(f"The policy returned {type(output).__name__}, not an array of numbers. {_EXPECTED}")
+        array = None
+    if array is None or not np.can_cast(array.dtype, np.float32, "same_kind"):
+        raise PolicyError(f"The policy returned {type(output).__name__}, not an array of numbers. {_WHAT_TO_RETURN}")
     return array.astype(np.float32)
 
 
-def wait_for_jax(output: Any) -> None:
-    if jax := sys.modules.get("jax"):
+def _wait_for_jax(output: Any) -> None:
+    jax = sys.modules.get("jax")
+    if jax:
         jax.block_until_ready(output)

@@ -22,12 +22,15 @@ class Worker:
 
     def run_forever(self) -> None:
         while True:
+            # No variable holds the call, because it would keep the last observation's memory in use.
             self._run(*self._calls.get())
 
     @staticmethod
     def _run(function: Callable[[], Any], future: asyncio.Future[Any]) -> None:
         loop = future.get_loop()
         try:
-            loop.call_soon_threadsafe(future.set_result, function())
+            result = function()
         except Exception as error:
             loop.call_soon_threadsafe(future.set_exception, error)
+        else:
+            loop.call_soon_threadsafe(future.set_result, result)

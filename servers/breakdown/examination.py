@@ -52,6 +52,9 @@ class Examination:
         self._work: tuple[Any, Call] | None = None
         self._notes: list[str] = []
 
+    def choose_look(self, look: Look) -> None:
+        self.look = look
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Around one request. A failure of the policy's passes through, and one of ours becomes a note."""

@@ -1,6 +1,7 @@
 """The HTTP connection against servers that answer in each way that HTTP allows, and some that it does not."""
 
 import hashlib
+import json
 import os
 import threading
 import time
@@ -9,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError
-from vlaprof.loadgen.http import HttpConnection
+from vlaprof.common.errors import ConnectionLostError, NoReplyError, OutOfMemoryError, PolicyError, WrongApiError
+from vlaprof.loadgen.http import HttpConnection, HttpStatusError
 
 OK = b"HTTP/1.1 200 OK\r\n"
 
@@ -74,3 +75,21 @@ def test_an_oversized_reply_is_refused():
     reply = [OK, b"Content-Length: 999999999\r\n\r\n", *[bytes(2**20)] * 70]
     with connected(lambda _: reply) as post, pytest.raises(PolicyError, match="larger than 64 MiB"):
         post(b"")
+
+
+@pytest.mark.parametrize(
+    ("report", "error_type", "text"),
+    [
+        ({"kind": "out_of_memory", "message": {"parts": ["reported"]}}, OutOfMemoryError, "reported"),
+        ({"kind": "out_of_memory", "message": {"parts": ["long " * 9999]}}, OutOfMemoryError, "long long"),
+        ({"kind": "input", "message": {"parts": ["reported"]}}, HttpStatusError, "reported"),
+        ({"kind": "of_a_later_release", "message": {"parts": ["reported"]}}, HttpStatusError, "plain"),
+        (None, HttpStatusError, "plain"),
+    ],
+)
+def test_an_errors_report_gives_its_type_if_it_can_be_read(report, error_type, text):
+    body = json.dumps({"error": "plain", "vlaprof_error": report}).encode()
+    reply = [b"HTTP/1.1 500 Error\r\nContent-Length: %d\r\n\r\n" % len(body), body]
+    with connected(lambda _: reply) as post, pytest.raises(error_type) as raised:
+        post(b"")
+    assert str(raised.value).startswith(text) and len(str(raised.value)) < 1000

@@ -5,14 +5,18 @@ import json
 import pickle
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.fakes.gpu_run import POLICY
 from tests.support import hosted, started, vlaprof, wait_for, write_policy
+from vlaprof.loadgen.http import HttpConnection
+from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.profiler.measure.own_server import listen
 from vlaprof.protocols.wire import INFER_PATH
 
@@ -34,8 +38,11 @@ def test_the_policy_has_one_thread_with_gradients_off_and_calls_never_overlap():
     with hosted(write_policy(load=load, infer=infer)) as url, httpx.Client(base_url=url, trust_env=False) as client:
 
         def ask(number):
-            paths = (None, "/v2/health/ready", None, "/metrics")
-            return client.get(paths[number % 4]) if number % 2 else client.post(INFER_PATH, json=REQUEST)
+            if number % 4 == 1:
+                return client.get("/v2/health/ready")
+            if number % 4 == 3:
+                return client.get("/metrics")
+            return client.post(INFER_PATH, json=REQUEST)
 
         with ThreadPoolExecutor(8) as pool:
             assert {reply.status_code for reply in pool.map(ask, range(80))} == {200}
@@ -82,6 +89,30 @@ def test_arrays_that_the_policy_keeps_are_not_overwritten():
             headers = {"Inference-Header-Content-Length": "128"}
             reply = httpx.post(url + INFER_PATH, content=header + values, headers=headers, trust_env=False)
             assert reply.json()["outputs"][0]["data"] == [1]
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        "image",
+        "image[100:, ::2].T",
+        "memoryview(image)",
+        pytest.param("__import__('torch').from_numpy(image)[1:]", marks=pytest.mark.slow),
+    ],
+)
+def test_large_frames_arrive_writable_and_stay_as_the_policy_left_them(keep):
+    infer = f"""
+        image = observation["images"]["head"]
+        image += 1
+        if self.calls % 2:
+            self.kept.append({keep})
+        return [[np.asarray(each).min(), np.asarray(each).max()] for each in [*self.kept, image]]
+    """
+    with hosted(write_policy(load="self.kept = []", infer=infer)) as url, closing(HttpConnection(url)) as connection:
+        client = KServeClient(connection)
+        for value in (10, 20, 30, 40, 50, 60):
+            reply = client.send({"images.head": np.full((480, 640, 3), value, np.uint8)}, timeout_s=60)
+    assert reply.actions.tolist() == [[11, 11], [31, 31], [51, 51], [61, 61]]
 
 
 class Touches:
