@@ -24,3 +24,82 @@ class Absence(Enum):
     )
     REPLY_TOO_LARGE_TO_KEEP = "A reply of over {most_values:,} values is too large to keep."
     POLICY_FAILED_ON_THE_SAMPLE = "The policy failed while its actions were being sampled. {error}"
+
+    # Why M is absent on the CPU.
+    NO_RESIDENT_PEAK = "This system ({system}) gives no peak of resident memory. Measure on Linux or WSL."
+    CHILD_ENDED_BETWEEN_READINGS = (
+        "The policy ran child processes that ended between readings, so their memory is unknown. "
+        "Keep its workers alive across requests."
+    )
+    RESIDENT_PEAK_NOT_RESET = (
+        "The kernel would not reset the server's memory peak, so the peak of loading hides that of inference. "
+        "Run where /proc/PID/clear_refs can be written."
+    )
+
+    # Why M is absent on a GPU.
+    NO_MEMORY_BY_PROCESS = (
+        "The driver does not say how much a process holds. Start the server with {--launch}.{lower_bound}"
+    )
+    SEVERAL_NEW_GPU_PROCESSES = (
+        "{count} processes came onto the GPU during the run, and the driver's IDs do not say which is the server. "
+        "Run on a quiet GPU, or give the container --pid=host.{lower_bound}"
+    )
+    NO_NVML = "NVML is not available. A container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility.{lower_bound}"
+    NO_PLAUSIBLE_GPU_READING = (
+        "The driver gave no figure that can be the server's. Run on a quiet GPU; see `vlaprof doctor`.{lower_bound}"
+    )
+    TORCH_LOWER_BOUND = " torch reserved {reserved_gib:.2f} GiB, which is a lower bound."
+    """Fills `lower_bound` in the four above, which is an empty list for a policy without torch."""
+    OTHERS_GPU_USE_CHANGED = (
+        "The driver does not say which memory is the server's, and others' use of the GPU changed by "
+        "{changed_gib:.2f} GiB during the run. Run again on a quiet GPU."
+    )
+
+    # Why W is absent, going by the files that were named.
+    NO_WEIGHTS_NAMED_OR_LOADED = (
+        "Nothing names the policy's weights, and it was not seen to load any. Pass {--checkpoint} PATH."
+    )
+    TOO_MANY_FILES = "{folder} has over {most_files:,} files. Name the checkpoint's own folder."
+    NO_WEIGHT_FILE = "No weight file was found in {folder}. Name the file with {--checkpoint}."
+    SEVERAL_MODELS = (
+        "{folder} holds {count} sets of weights ({names}), and the server was not seen to load any of them. "
+        "Name each one that it loads with its own {--checkpoint}."
+    )
+    LARGE_UNKNOWN_FILE_IN_CHECKPOINT = (
+        "{file} is large, and it is not known whether it holds weights that the server loads. "
+        "Name each weight file with its own {--checkpoint}."
+    )
+    FROZEN_ENCODERS_LEFT_OUT = (
+        "A {policy_type} checkpoint leaves out its frozen encoders, such as a VAE. "
+        "Add them with another {--checkpoint}."
+    )
+    ADAPTER_BASE_NOT_FOUND = (
+        "The checkpoint is an adapter, and its base '{base}' was not found. Add the base with another {--checkpoint}."
+    )
+    ADAPTER_BASE_NOT_NAMED = (
+        "The checkpoint is an adapter, and it does not name its base. Add the base with another {--checkpoint}."
+    )
+
+    # Why W is absent, going by the files that the server opened.
+    LOADED_OTHER_WEIGHTS_INSTEAD = (
+        "The server opened none of the weights in {checkpoint}, and loaded {file} instead. "
+        "Name the checkpoint that it really loads."
+    )
+    LOADED_OTHER_WEIGHTS_TOO = "The server has also loaded {file}. Add it with another {--checkpoint}."
+    LOADED_WEIGHTS_NOT_NAMED = "Nothing names the server's weights. Pass {--checkpoint}; it has loaded {file}."
+    READ_AN_UNKNOWN_FILE = (
+        "The server read {file}, {size_mb:,.1f} MB of unknown use. If that is weights, add its folder with "
+        '{--checkpoint}. If not, list the weights in describe()["weights"].'
+    )
+    READ_UNKNOWN_FILES = (
+        "The server read {file} and {other_files} other files, {size_mb:,.1f} MB of unknown use. If that is weights, "
+        'add its folder with {--checkpoint}. If not, list the weights in describe()["weights"].'
+    )
+    WEIGHTS_CHANGED_AFTER_OPENING = (
+        "{file} was changed or deleted after the server had opened it. Measure weights that stay as they are. "
+        'If it was only a working copy, list the real ones in describe()["weights"].'
+    )
+    LOADED_A_FILE_THAT_IT_WROTE = (
+        "The server wrote {file} and then loaded it, so it may be a download or a converted copy. "
+        'List the weights in describe()["weights"]. If it was a download, it is enough to run again.'
+    )

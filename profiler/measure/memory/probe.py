@@ -15,36 +15,33 @@ POLL_INTERVAL_MS = 2.0
 
 
 class MemoryProbe:
-    """Its first span, the load, begins with the server's process. No method is called during a request.
+    """Reads a server's memory over spans of time. No method is called during a request.
 
-    This base reads nothing, and gives the reason.
+    The first span covers loading, and begins with the server's process. This base class reads nothing, and its spans
+    hold only the reason for that.
     """
-
-    _poller: "PeakPoller | None" = None
 
     def __init__(self, absent_reason: Reason | None = None) -> None:
         self._absent_reason = absent_reason
 
     def watch(self, pid: int) -> None:
-        pass
+        """Begins the first span, for the server with this process ID."""
 
     def start_span(self) -> None:
-        pass
+        """Begins a new span, which keeps none of the earlier samples and peaks."""
 
     def sample(self, after_requests: int) -> None:
-        pass
+        """Takes one reading, after this many timed requests."""
 
     def end_span(self, runtime: Runtime) -> MemorySpan:
-        """Of the samples taken so far, the last of which is as recent as `runtime`."""
+        """The span of the samples taken so far. The last sample must be as recent as `runtime`."""
         return MemorySpan(absent_reason=self._absent_reason)
 
     def set_resting(self, resting: bool) -> None:
-        """While the server rests, what the device does is another's."""
-        if self._poller:
-            self._poller.is_resting = resting
+        """Polling pauses while the server rests, because a peak on the device would then be another process's."""
 
     def shows_use(self) -> bool | None:
-        """Whether anything has come onto the device since the probe was made. None where it cannot say."""
+        """Whether anything has come onto the device since the probe was made. None if the probe cannot tell."""
         return None
 
     def other_gpus_used(self) -> list[str]:
@@ -52,39 +49,47 @@ class MemoryProbe:
         return []
 
     def count_arrivals(self) -> int:
-        """Processes that came onto the device during the span and cannot be the server."""
+        """The number of processes that came onto the device during the span and cannot be the server."""
         return 0
 
     def recheck(self, span: MemorySpan) -> MemorySpan:
-        """Once the server has stopped: the span, or its absence if the readings turn out not to be the server's."""
+        """Called once the server has stopped. Marks the span absent if its readings were not the server's after all."""
         return span
 
     def close(self) -> None:
-        pass
+        """Stops polling."""
 
 
 def process_and_thread_ids(pid: int) -> frozenset[int]:
     ids: set[int] = set()
     for process in process_tree(pid):
         with suppress(psutil.Error):
-            ids |= {process.pid, *(thread.id for thread in process.threads())}
+            ids.update(thread.id for thread in process.threads())
+            ids.add(process.pid)
     return frozenset(ids)
 
 
 def process_tree(pid: int) -> list[psutil.Process]:
-    with suppress(psutil.Error):
+    """The process and its descendants. The list is empty if the process is gone."""
+    try:
         process = psutil.Process(pid)
-        # A script can serve a policy and start us as well.
-        return [process, *(child for child in process.children(recursive=True) if child.pid != os.getpid())]
-    return []
+        descendants = process.children(recursive=True)
+    except psutil.Error:
+        return []
+    # We are a descendant ourselves if one script both serves a policy and starts vlaprof.
+    return [process, *(child for child in descendants if child.pid != os.getpid())]
 
 
 class PeakPoller:
+    """Takes a reading every few milliseconds on a thread of its own, and keeps the highest."""
+
     def __init__(self, read_bytes: Callable[[], int | None]) -> None:
         self.peak_bytes: int | None = None
-        self.count, self.is_resting = 0, False
+        self.count = 0
+        self.is_resting = False
         self._read_bytes = read_bytes
-        self._stopped, self._reading = threading.Event(), threading.Lock()
+        self._stopped = threading.Event()
+        self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._poll, name="memory poller", daemon=True)
         self._thread.start()
 
@@ -93,15 +98,24 @@ class PeakPoller:
         self._thread.join()
 
     def fall_from_peak_bytes(self) -> int:
-        """How far the reading is now below its peak since this was last asked."""
-        with self._reading:
+        """How far the reading is now below its peak. The peak then starts again from this reading."""
+        with self._lock:
             now_bytes = self._read_bytes() or 0
-            peak_bytes, self.peak_bytes = self.peak_bytes or 0, now_bytes
+            peak_bytes = self.peak_bytes or 0
+            self.peak_bytes = now_bytes
         return peak_bytes - now_bytes
 
     def _poll(self) -> None:
         while not self._stopped.wait(POLL_INTERVAL_MS / 1e3):
-            with self._reading:
-                if not self.is_resting and (reading := self._read_bytes()) is not None and not self.is_resting:
-                    self.peak_bytes = max(self.peak_bytes or 0, reading)
-                    self.count += 1
+            with self._lock:
+                self._take_reading()
+
+    def _take_reading(self) -> None:
+        if self.is_resting:
+            return
+        reading_bytes = self._read_bytes()
+        # A rest may have begun during the reading.
+        if reading_bytes is None or self.is_resting:
+            return
+        self.peak_bytes = max(self.peak_bytes or 0, reading_bytes)
+        self.count += 1

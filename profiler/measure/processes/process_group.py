@@ -75,10 +75,9 @@ class GuardedProcess:
                 "Free some memory."
             )
         if code < 0:
-            ending = f"crashed ({signal.strsignal(-code)}, signal {-code})"
-        else:
-            ending = f"exited with code {code}"
-        return PolicyError(f"{subject} {ending}. Its last output may say why.")
+            cause = f"{signal.strsignal(-code)}, signal {-code}"
+            return PolicyError(f"{subject} crashed ({cause}). Its last output may say why.")
+        return PolicyError(f"{subject} exited with code {code}. Its last output may say why.")
 
 
 def _start(

@@ -1,4 +1,4 @@
-"""From what a user names to a folder or file on this machine."""
+"""Turns the name that a user gives a checkpoint into a folder or file on this machine."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from vlaprof.common.errors import InputError
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 _NEVER_LOADED = ["*training_state/*", "*train_state/*", "*.mp4", "*.gif", "*tfevents*"]
+# A name that ends in one of these is a mistyped path, though it may have the form of a Hugging Face id.
+_FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
 
 def locate(name: str, not_needed: Sequence[str] = ()) -> Path:
@@ -23,40 +25,54 @@ def locate(name: str, not_needed: Sequence[str] = ()) -> Path:
         cached = f"~/.cache/openpi/{name.removeprefix('gs://')}"
         raise InputError(f"Download {name} first, and name the local folder. openpi keeps it at {cached}.")
     hub_id = _HUB_ID.fullmatch(name)
-    if not hub_id or path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".ckpt"):
+    if not hub_id or path.suffix in _FILE_SUFFIXES:
         raise InputError(f"'{name}' does not exist, and is not a Hugging Face id of the form OWNER/NAME.")
     return _download(hub_id["repo"], hub_id["revision"] or "main", [*_NEVER_LOADED, *not_needed])
 
 
 def locate_lerobot(name: str) -> Path:
-    """The folder that LeRobot loads, from that of a training run, one of its steps, or a hub cache."""
+    """The folder that LeRobot loads, given that of a training run, of one of its steps, or of a hub cache."""
+    # A repository's training steps are downloaded only if it has no policy at its top level.
     path = current_revision(locate(name, not_needed=["checkpoints/*"]))
-    if not Path(name).expanduser().exists() and not (path / "config.json").exists():
+    is_local = Path(name).expanduser().exists()
+    if not is_local and not (path / "config.json").exists():
         path = locate(name)
     if not path.is_dir() or (path / "config.json").exists():
         return path
-    parent = path / "checkpoints" if (path / "checkpoints").is_dir() else path
+    return _only_training_step(path) or path
+
+
+def _only_training_step(run: Path) -> Path | None:
+    """The policy of the run's one saved step. Refuses a run that has several."""
+    parent = run / "checkpoints" if (run / "checkpoints").is_dir() else run
     found = [*parent.glob("pretrained_model"), *sorted(parent.glob("*/pretrained_model"))]
-    # `last` is a link to one of the steps.
+    # `last` is a link to one of the steps, so it counts only if there is nothing else.
     steps = [step for step in found if not step.parent.is_symlink()] or found
     if len(steps) > 1:
         names = listed([step.parent.name for step in steps])
         raise InputError(f"{parent} holds {len(steps)} checkpoints: {names}. Name one, such as {steps[-1].parent}.")
-    return steps[0] if steps else path
+    return steps[0] if steps else None
 
 
 def current_revision(folder: Path, revision: str = "main") -> Path:
-    """For a model's folder in a Hugging Face cache. Any other path is given back."""
-    reference, snapshots = folder / "refs" / revision, folder / "snapshots"
+    """The revision's snapshot, given a model's folder in a Hugging Face cache. Any other path is returned as it is."""
+    reference = folder / "refs" / revision
+    snapshots = folder / "snapshots"
     if reference.is_file() and snapshots.is_dir():
         revision = reference.read_text().strip()
-    elif (folder / "blobs").is_dir() and revision == "main" and len(cached := list(snapshots.glob("*"))) == 1:
-        return cached[0]
-    return snapshots / revision if (snapshots / revision).is_dir() else folder
+    elif (folder / "blobs").is_dir() and revision == "main":
+        cached = list(snapshots.glob("*"))
+        if len(cached) == 1:
+            return cached[0]
+    snapshot = snapshots / revision
+    return snapshot if snapshot.is_dir() else folder
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
+    """The names with commas between them. The middle of a long list is left out."""
+    if len(names) > 12:
+        names = [*names[:6], "...", *names[-5:]]
+    return ", ".join(names)
 
 
 def _download(repo: str, revision: str, ignored: list[str]) -> Path:
@@ -69,7 +85,8 @@ def _download(repo: str, revision: str, ignored: list[str]) -> Path:
     except Exception as error:
         # The hub refuses a snapshot that lacks any file, and a loader fetches only those that it needs.
         cache = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
-        if (snapshot := current_revision(cache, revision)) != cache:
+        snapshot = current_revision(cache, revision)
+        if snapshot != cache:
             return snapshot
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(

@@ -12,7 +12,7 @@ from tests.fakes.driver import Card
 from tests.fakes.gpu_run import POLICY
 from tests.support import ROOT, vlaprof
 from vlaprof.profiler.drivers import selftest
-from vlaprof.profiler.measure.memory.gpu import attribute, polled_share_bytes
+from vlaprof.profiler.measure.memory.attribution import attribute, polled_share_bytes
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.store import read_record
 
