@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.devices.nvml import Gpu, Nvml
-from vlaprof.profiler.measure.devices.selection import open_target, visible_gpus
+from vlaprof.profiler.measure.devices.selection import open_target
+from vlaprof.profiler.measure.devices.visibility import visible_gpus
 
 
 @dataclass(frozen=True)

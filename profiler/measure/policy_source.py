@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.profiler.measure.weights.files import sha256
 from vlaprof.profiler.measure.weights.locating import locate, locate_lerobot
 from vlaprof.profiler.record.schema import Policy
@@ -14,7 +15,7 @@ from vlaprof.profiler.spec import Spec
 from vlaprof.protocols.control import PolicySource
 
 _POLICY_FILE = re.compile(r"(?P<path>.+\.py)(:(?P<function>\w+))?", re.DOTALL)
-_UNTELLING_FOLDERS = ("pretrained_model", "checkpoints")
+_GENERIC_FOLDER_NAMES = ("pretrained_model", "checkpoints")
 
 
 @dataclass(frozen=True)
@@ -35,35 +36,55 @@ class NamedPolicy:
 
 
 def find_policy(spec: Spec, pickled_policy: str | None = None) -> NamedPolicy:
-    policy, checkpoints, options = str(spec.policy), spec.checkpoint, spec.options
+    name = str(spec.policy)
     if pickled_policy:
-        source = PolicySource(kind="object", path=pickled_policy, checkpoints=_locate_all(checkpoints), options=options)
-        return NamedPolicy(source, policy, policy)
-    if policy == "demo":
-        if checkpoints:
-            raise InputError("The demo has its own weights. Leave out --checkpoint, or name your policy file.")
-        return NamedPolicy(PolicySource(kind="demo", options=options), policy, "demo")
-    if file := _POLICY_FILE.fullmatch(policy):
-        path = Path(file["path"]).expanduser().absolute()
-        if not path.is_file():
-            raise InputError(f"The policy file {path} does not exist.")
-        source = PolicySource(
-            kind="file",
-            path=str(path),
-            function=file["function"] or "load",
-            checkpoints=_locate_all(checkpoints),
-            options=options,
-        )
-        return NamedPolicy(source, policy, path.stem)
-    if "/" not in policy and not (policy and Path(policy).exists()):
+        return _object_policy(name, pickled_policy, spec)
+    if name == "demo":
+        return _demo_policy(spec)
+    file = _POLICY_FILE.fullmatch(name)
+    if file:
+        return _file_policy(name, Path(file["path"]), file["function"] or "load", spec)
+    return _lerobot_policy(name, spec)
+
+
+def _object_policy(name: str, pickle_path: str, spec: Spec) -> NamedPolicy:
+    checkpoints = _locate_all(spec.checkpoint)
+    source = PolicySource(kind="object", path=pickle_path, checkpoints=checkpoints, options=spec.options)
+    return NamedPolicy(source, named_as=name, default_name=name)
+
+
+def _demo_policy(spec: Spec) -> NamedPolicy:
+    if spec.checkpoint:
+        raise InputError(message("The demo has its own weights. Leave out {--checkpoint}, or name your policy file."))
+    return NamedPolicy(PolicySource(kind="demo", options=spec.options), named_as="demo", default_name="demo")
+
+
+def _file_policy(name: str, file: Path, function: str, spec: Spec) -> NamedPolicy:
+    path = file.expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"The policy file {path} does not exist.")
+    source = PolicySource(
+        kind="file",
+        path=str(path),
+        function=function,
+        checkpoints=_locate_all(spec.checkpoint),
+        options=spec.options,
+    )
+    return NamedPolicy(source, named_as=name, default_name=path.stem)
+
+
+def _lerobot_policy(name: str, spec: Spec) -> NamedPolicy:
+    is_local = bool(name) and Path(name).expanduser().exists()
+    if not is_local and "/" not in name:
         raise InputError(
-            f"'{policy}' does not exist. POLICY is demo, FILE.py[:FUNCTION], or a LeRobot checkpoint's folder "
+            f"'{name}' does not exist. POLICY is demo, FILE.py[:FUNCTION], or a LeRobot checkpoint's folder "
             "or Hugging Face id."
         )
-    folder = _lerobot_folder(locate_lerobot(policy))
-    source = PolicySource(kind="lerobot", checkpoints=(str(folder), *_locate_all(checkpoints)), options=options)
-    is_local = Path(policy).expanduser().exists()
-    return NamedPolicy(source, policy, _folder_name(folder) if is_local else policy.split("/", 1)[1])
+    folder = _lerobot_folder(locate_lerobot(name))
+    checkpoints = (str(folder), *_locate_all(spec.checkpoint))
+    source = PolicySource(kind="lerobot", checkpoints=checkpoints, options=spec.options)
+    default_name = _folder_name(folder) if is_local else name.partition("/")[2]
+    return NamedPolicy(source, named_as=name, default_name=default_name)
 
 
 def _locate_all(names: Sequence[str]) -> tuple[str, ...]:
@@ -71,6 +92,7 @@ def _locate_all(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _lerobot_folder(path: Path) -> Path:
+    """The checkpoint's folder, given that or one of its main files. Refuses what LeRobot could not load."""
     folder = path.parent if path.name in ("config.json", "model.safetensors") else path
     try:
         config = json.loads((folder / "config.json").read_bytes())
@@ -88,15 +110,18 @@ def _lerobot_folder(path: Path) -> Path:
     for name in ("policy_preprocessor.json", "policy_postprocessor.json"):
         if not (folder / name).exists():
             raise InputError(
-                f"{folder} has no {name}, as checkpoints from before LeRobot 0.4 do not. Convert it with "
+                f"{folder} has no {name}, so it may be from before LeRobot 0.4. Convert it with "
                 "`python -m lerobot.processor.migrate_policy_normalization`."
             )
     return folder
 
 
 def _folder_name(folder: Path) -> str:
-    """`act/checkpoints/020000/pretrained_model` is `act-020000`."""
-    parts = [part for part in folder.resolve().parts if part not in _UNTELLING_FOLDERS]
+    """A short name for a checkpoint, such as `act-020000` for `act/checkpoints/020000/pretrained_model`."""
+    parts = [part for part in folder.resolve().parts if part not in _GENERIC_FOLDER_NAMES]
     if len(parts) > 3 and parts[-2] == "snapshots":
+        # A hub cache keeps a model at models--OWNER--NAME/snapshots/REVISION.
         return parts[-3].rsplit("--", 1)[-1]
-    return "-".join(parts[-2:]) if parts[-1].isdigit() else parts[-1]
+    if parts[-1].isdigit():
+        return "-".join(parts[-2:])
+    return parts[-1]

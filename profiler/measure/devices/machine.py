@@ -12,6 +12,8 @@ import psutil
 from vlaprof.profiler.record.schema import Host
 
 ROOT = Path("/")
+_PCI_VENDOR_NVIDIA = "0x10de"
+_PCI_CLASS_DISPLAY = "0x03"
 
 
 def _text(path: str) -> str:
@@ -26,13 +28,19 @@ def kib_field_bytes(text: str, name: str) -> int | None:
 
 
 def cpu_model() -> str:
-    named = re.search(r"^(?:model name|Model|Hardware)\s*:\s*(.+)", _text("proc/cpuinfo"), re.MULTILINE)
     board = _text("proc/device-tree/model").strip("\0\n")
-    return board or (named[1].strip() if named else platform.processor() or platform.machine())
+    if board:
+        return board
+    named = re.search(r"^(?:model name|Model|Hardware)\s*:\s*(.+)", _text("proc/cpuinfo"), re.MULTILINE)
+    if named:
+        return named[1].strip()
+    return platform.processor() or platform.machine()
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def describe_host() -> Host:
@@ -63,6 +71,9 @@ def unsupported_gpu() -> str | None:
     if sys.platform == "darwin" and platform.machine() == "arm64":
         return "Apple's GPU, which is not supported"
     for device in (ROOT / "sys/bus/pci/devices").glob("*"):
-        if _text(f"{device}/vendor").startswith("0x10de") and _text(f"{device}/class").startswith("0x03"):
+        is_nvidia = _text(f"{device}/vendor").startswith(_PCI_VENDOR_NVIDIA)
+        if is_nvidia and _text(f"{device}/class").startswith(_PCI_CLASS_DISPLAY):
             return "an NVIDIA GPU with no driver in reach (a container needs --gpus)"
-    return "an AMD GPU, which is not supported" if (ROOT / "dev/kfd").exists() else None
+    if (ROOT / "dev/kfd").exists():
+        return "an AMD GPU, which is not supported"
+    return None

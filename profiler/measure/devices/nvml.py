@@ -7,6 +7,7 @@ from typing import Any
 import pynvml
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.profiler.record.readings import SensorReading
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
@@ -14,7 +15,8 @@ _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
 
 
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:
-    # The binding raises the second, which is no NVMLError, for some functions that a driver lacks.
+    """The function's result, or None if the driver refuses it."""
+    # For some functions that a driver lacks, the binding raises a mismatch error, which is no NVMLError.
     with suppress(pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
         return function(*arguments)
 
@@ -27,45 +29,59 @@ class Gpu:
     """A card, or a MIG slice of one."""
 
     def __init__(self, handle: Any, index: int, card: "Gpu | None" = None) -> None:
-        self._handle, self.index, self.card = handle, index, card
+        self._handle = handle
+        self.index = index
+        self.card = card
+        """For a slice, the card that it is a part of."""
         self.uuid: str = pynvml.nvmlDeviceGetUUID(handle)
         self.name: str = _read(pynvml.nvmlDeviceGetName, handle) or "unnamed NVIDIA GPU"
-        # Version 1 counts the driver's own reservation as used, which only a difference cancels.
+        # An old driver has only version 1 of the query, which counts the driver's own reservation as used.
         self.counts_reservation = _read(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2) is None
         memory = self._memory()
-        self.total_bytes: int | None = (memory.total or None) if memory else None
+        self.total_bytes: int | None = memory.total if memory else None
 
     def _memory(self) -> Any:
+        """None if the driver refuses the query or answers with zeros, as it may where memory is the host's."""
         version = None if self.counts_reservation else pynvml.nvmlMemory_v2
-        return _read(pynvml.nvmlDeviceGetMemoryInfo, self._handle, version)
+        memory = _read(pynvml.nvmlDeviceGetMemoryInfo, self._handle, version)
+        if memory is None or memory.total == 0:
+            return None
+        return memory
 
     def used_bytes(self) -> int | None:
         memory = self._memory()
-        return memory.used if memory and memory.total else None
+        return memory.used if memory else None
 
     def process_bytes(self) -> dict[int, int | None]:
-        """By the ID that the driver lists. It takes milliseconds under a driver lock: keep it from timed spans."""
+        """The memory of each ID that the driver lists, which is None where it gives no size.
+
+        This takes milliseconds under a lock of the driver's, so it must not be called during a timed request.
+        """
         listed: dict[int, int | None] = {}
         for kind in _PROCESS_LISTS:
             for process in self._processes(kind):
-                listed[process.pid] = max(listed.get(process.pid) or 0, process.usedGpuMemory or 0) or None
+                largest_bytes = max(listed.get(process.pid) or 0, process.usedGpuMemory or 0)
+                listed[process.pid] = largest_bytes if largest_bytes > 0 else None
         return listed
 
     def computing_pids(self) -> set[int]:
-        """Those with a CUDA context, as against a display's."""
+        """The processes that have a CUDA context. Those that only draw a display are left out."""
         return {process.pid for process in self._processes("Compute")}
 
     def _processes(self, kind: str) -> list[Any]:
         # Drivers before 510 have only the second version.
-        lists = (_read(getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v{n}"), self._handle) for n in (3, 2))
-        return next((listed for listed in lists if listed is not None), [])
+        for version in (3, 2):
+            processes = _read(getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v{version}"), self._handle)
+            if processes is not None:
+                return list(processes)
+        return []
 
     def busy_percent(self) -> int | None:
         rates = _read(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
         return rates.gpu if rates else None
 
     def energy_j(self) -> float | None:
-        """Since the driver was loaded. A slice has none: the card's would include its neighbours'."""
+        """The energy used since the driver was loaded. None for a slice, since its card's includes other slices."""
         return _thousandth(_read(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle))
 
     def sensors(self, after_requests: int) -> SensorReading | None:
@@ -81,16 +97,22 @@ class Gpu:
             "power_w": _thousandth(_read(pynvml.nvmlDeviceGetPowerUsage, handle)),
             "power_limit_w": _thousandth(_read(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)),
         }
-        return None if set(readings.values()) == {None} else SensorReading(after_requests=after_requests, **readings)
+        if all(reading is None for reading in readings.values()):
+            return None
+        return SensorReading(after_requests=after_requests, **readings)
 
     def slices(self) -> list["Gpu"] | None:
         """None unless MIG is on."""
         mode = _read(pynvml.nvmlDeviceGetMigMode, self._handle)
         if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
             return None
-        places = range(_read(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._handle) or 0)
-        handles = (_read(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self._handle, place) for place in places)
-        return [Gpu(handle, self.index, card=self) for handle in handles if handle is not None]
+        most_slices = _read(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._handle) or 0
+        slices = []
+        for place in range(most_slices):
+            handle = _read(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self._handle, place)
+            if handle is not None:
+                slices.append(Gpu(handle, self.index, card=self))
+        return slices
 
 
 class Nvml:
@@ -109,30 +131,42 @@ class Nvml:
             except pynvml.NVMLError as error:
                 self.problems[index] = str(error)
                 continue
-            if slices == []:
+            if slices is None:
+                self.gpus.append(card)
+            elif slices:
+                self.gpus += slices
+            else:
                 self.problems[index] = "MIG is on, and it has no slice"
-            self.gpus += [card] if slices is None else slices
 
 
 class BrokenDriverError(InputError):
-    pass
+    """An NVIDIA driver is installed, and it does not answer."""
 
 
 @contextmanager
 def open_nvml() -> Iterator[Nvml | None]:
-    """None on a machine that has no NVIDIA driver."""
+    """Yields None on a machine that has no NVIDIA driver."""
+    if not _start_nvml():
+        yield None
+        return
+    try:
+        yield Nvml()
+    finally:
+        _read(pynvml.nvmlShutdown)
+
+
+def _start_nvml() -> bool:
+    """Returns whether there is a driver."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        if error.value not in _NO_DRIVER:
-            raise BrokenDriverError(
-                f"The NVIDIA driver does not answer ({error}). Check `nvidia-smi`; after a driver update, "
-                "reboot. To measure on the CPU, pass --device cpu."
-            ) from error
-    else:
-        try:
-            yield Nvml()
-        finally:
-            _read(pynvml.nvmlShutdown)
-        return
-    yield None
+        if error.value in _NO_DRIVER:
+            return False
+        raise BrokenDriverError(
+            message(
+                "The NVIDIA driver does not answer ({cause}). Check `nvidia-smi`; after a driver update, reboot. "
+                "To measure on the CPU, pass {--device} cpu.",
+                cause=str(error),
+            )
+        ) from error
+    return True

@@ -1,9 +1,7 @@
-"""From `--device` to one accelerator, or to the CPU."""
+"""Turns the `device` setting into one GPU, or the CPU."""
 
 import os
 import re
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,13 +11,16 @@ import psutil
 from filelock import FileLock, Timeout
 
 from vlaprof.common.errors import InputError
-from vlaprof.profiler.measure.devices import cuda_order, machine
+from vlaprof.common.messages import message
+from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.devices.nvml import Gpu, Nvml, open_nvml
+from vlaprof.profiler.measure.devices.visibility import UUID_PREFIXES, find_by_uuid, is_every_gpu_hidden, visible_gpus
+from vlaprof.profiler.measure.devices.visibility import bare_uuid as bare_uuid
 from vlaprof.profiler.record.schema import Device
 
 _CHOICE = re.compile(r"auto|cpu|cuda(:(?P<index>\d{1,4}))?|(?P<uuid>(gpu-|mig-)[\w/-]+|[0-9a-f]{8}-[0-9a-f-]*)")
-_HIDES_EVERY_GPU = ("", "-1")
-# Not TMPDIR, which differs between users and between a scheduler's jobs.
+_UNIFIED_MEMORY_MODELS = re.compile(r"\b(GB10|Thor|Orin|Tegra)\b")
+# TMPDIR would not do, because it differs between users and between a scheduler's jobs.
 LOCK_FOLDER = Path("/tmp")
 
 
@@ -29,6 +30,7 @@ class Target:
     gpu: Gpu | None = None
     """None on the CPU, and for a GPU without NVML."""
     unused_gpu: str | None = None
+    """For a run on the CPU: a GPU that the machine also has, and why it was not used."""
     other_gpus: tuple[Gpu, ...] = ()
     bus_index: int | None = None
     """Its number in CUDA's order by PCI bus, where that is sure to be NVML's."""
@@ -38,129 +40,161 @@ class Target:
         return self.device.kind == "cuda"
 
     def environment(self) -> dict[str, str]:
-        """What pins a process to this device, and keeps its runtime from taking memory that it does not need."""
+        """The variables that pin a process to this device, and keep its runtime from taking memory in advance."""
         if not self.is_gpu:
             return {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
-        pin = {"CUDA_VISIBLE_DEVICES": self.device.uuid or os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
-        # A number is better where it is safe, because vLLM cannot read a UUID.
-        if self.bus_index is not None:
-            pin = {"CUDA_VISIBLE_DEVICES": str(self.bus_index), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         return {
-            **pin,
+            **self._gpu_pin(),
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         }
 
+    def _gpu_pin(self) -> dict[str, str]:
+        # A number is better where it is safe, because vLLM cannot read a UUID.
+        if self.bus_index is not None:
+            return {"CUDA_VISIBLE_DEVICES": str(self.bus_index), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        if self.device.uuid:
+            return {"CUDA_VISIBLE_DEVICES": self.device.uuid}
+        first_inherited = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        return {"CUDA_VISIBLE_DEVICES": first_inherited}
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The `device` setting, parsed."""
+
+    text: str
+    index: int
+    """The GPU's number among the visible ones. It is 0 unless the text gives one."""
+    uuid: str | None
+
+    @property
+    def is_auto(self) -> bool:
+        return self.text == "auto"
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.text == "cpu"
+
 
 @contextmanager
 def open_target(choice: str) -> Iterator[Target]:
-    match = _parse(choice)
-    if match[0] == "cpu":
+    parsed = _parse(choice)
+    # NVML is not opened for the CPU, so that a broken driver does not prevent the run.
+    if parsed.is_cpu:
         yield _cpu()
         return
     with open_nvml() as nvml:
-        yield _choose(match, nvml)
+        yield _choose(parsed, nvml)
 
 
 @contextmanager
 def open_target_of(ids: frozenset[int], has_a_gpu_open: bool, choice: str, has_answered: bool) -> Iterator[Target]:
-    """The device that a running process uses. `choice` is held against it, or fills in where NVML is silent.
+    """The device that a running server uses. `choice` must agree with it, and decides where NVML cannot tell.
 
-    Until it has answered a request, a server that shows no GPU may yet start one.
+    A server that shows no GPU may still start one, until it has answered a request.
     """
-    match = _parse(choice)
+    parsed = _parse(choice)
     with open_nvml() as nvml:
-        gpus = nvml.gpus if nvml else []
-        used = [gpu for gpu in gpus if ids & gpu.process_bytes().keys()]
-        if len(used) > 1:
+        target = _gpu_that_lists(ids, nvml)
+        if target is None:
+            target = _target_of_unlisted_server(parsed, nvml, has_a_gpu_open, has_answered)
+        if not parsed.is_auto and _choose(parsed, nvml).device != target.device:
+            found = target.device.uuid or target.device.kind
             raise InputError(
-                f"The server holds memory on {len(used)} GPUs. Start it with --launch, which pins it to one."
-            )
-        if used and nvml:
-            target = _gpu(used[0], nvml)
-        elif not has_a_gpu_open and (has_answered or match[0] in ("auto", "cpu")):
-            target = _cpu(f"{gpus[0].name}, which the server does not use" if gpus and match[0] == "auto" else None)
-        elif match[0] == "cpu" or (match[0] == "auto" and len(gpus) > 1):
-            raise InputError("The server uses a GPU, and the driver does not say which. Name it with --device.")
-        else:
-            target = _choose(match, nvml)
-        if match[0] != "auto" and (_cpu() if match[0] == "cpu" else _choose(match, nvml)).device != target.device:
-            raise InputError(
-                f"--device is {choice}, and the server runs on {target.device.uuid or target.device.kind}."
+                message("{--device} is {choice}, and the server runs on {found}.", choice=choice, found=found)
             )
         yield target
 
 
-def _parse(choice: str) -> re.Match[str]:
-    if match := _CHOICE.fullmatch(choice.strip().lower()):
-        return match
-    raise InputError(f"--device is '{choice}'. Choose auto, cpu, cuda:N or a GPU's UUID.")
+def _gpu_that_lists(ids: frozenset[int], nvml: Nvml | None) -> Target | None:
+    if nvml is None:
+        return None
+    used = [gpu for gpu in nvml.gpus if ids & gpu.process_bytes().keys()]
+    if len(used) > 1:
+        raise InputError(
+            message(
+                "The server holds memory on {count} GPUs. Start it with {--launch}, which pins it to one.",
+                count=len(used),
+            )
+        )
+    return _gpu(used[0], nvml) if used else None
 
 
-def _choose(choice: re.Match[str], nvml: Nvml | None) -> Target:
-    index, hidden = int(choice["index"] or 0), os.environ.get("CUDA_VISIBLE_DEVICES") in _HIDES_EVERY_GPU
+def _target_of_unlisted_server(choice: _Choice, nvml: Nvml | None, has_a_gpu_open: bool, has_answered: bool) -> Target:
+    gpus = nvml.gpus if nvml else []
+    names_a_gpu = not choice.is_auto and not choice.is_cpu
+    may_yet_start_the_named_gpu = names_a_gpu and not has_answered
+    if not has_a_gpu_open and not may_yet_start_the_named_gpu:
+        if gpus and choice.is_auto:
+            return _cpu(unused_gpu=f"{gpus[0].name}, which the server does not use")
+        return _cpu()
+    if choice.is_cpu or (choice.is_auto and len(gpus) > 1):
+        raise InputError(message("The server uses a GPU, and the driver does not say which. Name it with {--device}."))
+    return _choose(choice, nvml)
+
+
+def _parse(choice: str) -> _Choice:
+    match = _CHOICE.fullmatch(choice.strip().lower())
+    if match is None:
+        raise InputError(message("{--device} is '{choice}'. Choose auto, cpu, cuda:N or a GPU's UUID.", choice=choice))
+    return _Choice(text=match[0], index=int(match["index"] or 0), uuid=match["uuid"])
+
+
+def _choose(choice: _Choice, nvml: Nvml | None) -> Target:
+    if choice.is_cpu:
+        return _cpu()
     if nvml is None or not (nvml.gpus or nvml.problems):
-        present = machine.has_nvidia_device()
-        if present and not hidden and index == 0 and not choice["uuid"]:
-            return _gpu_without_nvml()
-        if choice[0] == "auto":
-            return _cpu("a GPU that CUDA_VISIBLE_DEVICES hides" if present else machine.unsupported_gpu())
-        raise InputError(f"--device is {choice[0]}, and no such GPU is in reach. See `vlaprof doctor`, or use cpu.")
-    if choice[0] == "auto" and hidden:
-        return _cpu(f"{nvml.gpus[0].name if nvml.gpus else 'a GPU'}, which CUDA_VISIBLE_DEVICES hides")
+        return _choose_without_nvml(choice)
+    if choice.is_auto and is_every_gpu_hidden():
+        name = nvml.gpus[0].name if nvml.gpus else "a GPU"
+        return _cpu(unused_gpu=f"{name}, which CUDA_VISIBLE_DEVICES hides")
     visible = visible_gpus(nvml)
-    if choice["uuid"]:
-        found = _by_uuid(choice["uuid"], visible)
-    else:
-        # A card that does not answer keeps its number, or cuda:1 would quietly mean another.
-        blocked = "CUDA_VISIBLE_DEVICES" not in os.environ and any(broken <= index for broken in nvml.problems)
-        found = visible[index] if index < len(visible) and not blocked else None
-    if found is None:
-        raise InputError(f"--device is {choice[0]}, and no such GPU can be used. {_offer(nvml, visible)}")
-    return _gpu(found, nvml)
+    gpu = _find_gpu(choice, nvml, visible)
+    if gpu is None:
+        raise InputError(
+            message(
+                "{--device} is {choice}, and no such GPU can be used. {alternatives}",
+                choice=choice.text,
+                alternatives=_describe_alternatives(nvml, visible),
+            )
+        )
+    return _gpu(gpu, nvml)
 
 
-def visible_gpus(nvml: Nvml) -> list[Gpu]:
-    """By CUDA's rules: an entry that names no GPU hides those after it, and a repeated one hides all."""
-    if "CUDA_VISIBLE_DEVICES" not in os.environ:
-        return nvml.gpus
-    visible: list[Gpu] = []
-    entries = [entry.strip() for entry in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
-    # CUDA numbers the cards fastest first, which is NVML's order only among like ones.
-    is_reordered = os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len({gpu.name for gpu in nvml.gpus}) > 1
-    if is_reordered and any(map(str.isdigit, entries)) and (uuids := ask_cuda_for_uuids()):
-        return [gpu for uuid in uuids if (gpu := _by_uuid(uuid, nvml.gpus))]
-    for entry in entries:
-        by_index = next((gpu for gpu in nvml.gpus if str(gpu.index) == entry), None)
-        gpu = by_index or (_by_uuid(entry, nvml.gpus) if entry.startswith(("GPU-", "MIG-")) else None)
-        if gpu is None:
-            break
-        if gpu in visible:
-            return []
-        visible.append(gpu)
-    return visible
+def _choose_without_nvml(choice: _Choice) -> Target:
+    has_a_gpu = machine.has_nvidia_device()
+    if has_a_gpu and not is_every_gpu_hidden() and choice.index == 0 and not choice.uuid:
+        return _gpu_without_nvml()
+    if not choice.is_auto:
+        raise InputError(
+            message(
+                "{--device} is {choice}, and no such GPU is in reach. See `vlaprof doctor`, or use cpu.",
+                choice=choice.text,
+            )
+        )
+    if has_a_gpu:
+        return _cpu(unused_gpu="a GPU that CUDA_VISIBLE_DEVICES hides")
+    return _cpu(unused_gpu=machine.unsupported_gpu())
 
 
-def ask_cuda_for_uuids() -> list[str]:
-    """None of them where CUDA does not start, and then no policy can run on a GPU either."""
-    return subprocess.run([sys.executable, "-I", cuda_order.__file__], capture_output=True, text=True).stdout.split()
+def _find_gpu(choice: _Choice, nvml: Nvml, visible: list[Gpu]) -> Gpu | None:
+    if choice.uuid:
+        return find_by_uuid(choice.uuid, visible)
+    # A card that does not answer keeps its number, or cuda:1 would quietly mean another.
+    if "CUDA_VISIBLE_DEVICES" not in os.environ and any(broken <= choice.index for broken in nvml.problems):
+        return None
+    return visible[choice.index] if choice.index < len(visible) else None
 
 
-def bare_uuid(uuid: str) -> str:
-    return uuid.lower().removeprefix("gpu-").removeprefix("mig-")
-
-
-def _by_uuid(prefix: str, gpus: list[Gpu]) -> Gpu | None:
-    matches = [gpu for gpu in gpus if bare_uuid(gpu.uuid).startswith(bare_uuid(prefix))]
-    return matches[0] if len(matches) == 1 else None
-
-
-def _offer(nvml: Nvml, visible: list[Gpu]) -> str:
-    notes = [f"GPU {index}: {problem}." for index, problem in nvml.problems.items()]
-    if (inherited := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        notes.append(f"CUDA_VISIBLE_DEVICES is '{inherited}'.")
-    choices = [f"{gpu.uuid} ({gpu.name})" for gpu in visible]
-    return " ".join([*notes, f"Choose from: {', '.join([*choices, 'cpu'])}."])
+def _describe_alternatives(nvml: Nvml, visible: list[Gpu]) -> str:
+    sentences = [f"GPU {index}: {problem}." for index, problem in nvml.problems.items()]
+    inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if inherited is not None:
+        sentences.append(f"CUDA_VISIBLE_DEVICES is '{inherited}'.")
+    choices = [f"{gpu.uuid} ({gpu.name})" for gpu in visible] + ["cpu"]
+    sentences.append(f"Choose from: {', '.join(choices)}.")
+    return " ".join(sentences)
 
 
 def _cpu(unused_gpu: str | None = None) -> Target:
@@ -169,20 +203,23 @@ def _cpu(unused_gpu: str | None = None) -> Target:
 
 
 def _gpu(gpu: Gpu, nvml: Nvml) -> Target:
-    # A refused memory query alone does not prove that memory is shared with the host.
-    unified = machine.is_jetson() or bool(re.search(r"\b(GB10|Thor|Orin|Tegra)\b", gpu.name))
+    # This goes by the model, since a refused memory query alone does not prove that memory is shared with the host.
+    unified = machine.is_jetson() or _UNIFIED_MEMORY_MODELS.search(gpu.name) is not None
+    memory_bytes = gpu.total_bytes
+    if memory_bytes is None and unified:
+        memory_bytes = psutil.virtual_memory().total
     device = Device(
         kind="cuda",
         model=gpu.name,
-        # CUDA_VISIBLE_DEVICES takes no other form.
-        uuid=gpu.uuid if gpu.uuid.startswith(("GPU-", "MIG-")) else None,
+        uuid=gpu.uuid if gpu.uuid.startswith(UUID_PREFIXES) else None,
         driver=nvml.driver,
-        memory_bytes=gpu.total_bytes or (psutil.virtual_memory().total if unified else None),
+        memory_bytes=memory_bytes,
         unified_memory=unified,
     )
-    is_numbered = device.uuid and not nvml.problems and not any(each.card for each in nvml.gpus)
+    has_slices = any(each.card for each in nvml.gpus)
+    is_index_reliable = device.uuid is not None and not nvml.problems and not has_slices
     others = tuple(each for each in nvml.gpus if each is not gpu)
-    return Target(device, gpu, other_gpus=others, bus_index=gpu.index if is_numbered else None)
+    return Target(device, gpu, other_gpus=others, bus_index=gpu.index if is_index_reliable else None)
 
 
 def _gpu_without_nvml() -> Target:
@@ -193,7 +230,7 @@ def _gpu_without_nvml() -> Target:
 
 @contextmanager
 def exclusive(target: Target, on_wait: Callable[[], None]) -> Iterator[None]:
-    """The kernel drops the lock with its process, so a killed run leaves none behind."""
+    """Keeps other runs off the GPU. The kernel drops the lock with its process, so a killed run leaves none."""
     if not target.is_gpu:
         yield
         return

@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.profiler.measure.devices.nvml import Gpu
 from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.profiler.record.readings import SensorReading, Surroundings
@@ -28,45 +29,76 @@ _EMPTY_CARD_BYTES = 64 * 2**20
 
 
 class SensorWatch:
-    """Made as the timed requests begin. Its methods are called between them."""
+    """Make it as the timed requests begin, and call its methods between them.
+
+    `companion_pid` is a second server of ours on the same device. Its CPU time does not count as another's, and its
+    energy cannot be told from the first server's, so none is reported.
+    """
 
     def __init__(self, gpu: Gpu | None, server_pid: int | None, companion_pid: int | None = None) -> None:
+        self._gpu = gpu
+        self._server_pid = server_pid
         self._companion_pid = companion_pid
-        self._gpu, self._server_pid = gpu, server_pid
         self._sensors: list[SensorReading] = []
         self._started_s = time.perf_counter()
-        self._energy_j = gpu.energy_j() if gpu and not companion_pid else None
-        self._others_cpu_s = self._read_others_cpu_s()
+        self._start_energy_j = gpu.energy_j() if gpu and not companion_pid else None
+        self._start_others_cpu_s = self._read_others_cpu_s()
 
     def sample(self, after_requests: int) -> None:
-        """At once after a reply, while the clocks and their reasons are still those of the request."""
-        if self._gpu and (reading := self._gpu.sensors(after_requests)):
+        """Call this at once after a reply, while the clocks and their reasons are still those of the request."""
+        if self._gpu is None:
+            return
+        reading = self._gpu.sensors(after_requests)
+        if reading:
             self._sensors.append(reading)
 
     def finish(self) -> Surroundings:
         span_s = time.perf_counter() - self._started_s
-        energy_j = self._gpu.energy_j() if self._gpu and span_s >= _LEAST_ENERGY_SPAN_S else None
-        others_cores = max(0.0, self._read_others_cpu_s() - self._others_cpu_s) / span_s
         return Surroundings(
             span_s=span_s,
             sensors=self._sensors,
-            energy_j=energy_j - self._energy_j if energy_j and self._energy_j and energy_j > self._energy_j else None,
-            others_cpu_cores=others_cores if self._server_pid and span_s >= _LEAST_CPU_SPAN_S else None,
+            energy_j=self._energy_used_j(span_s),
+            others_cpu_cores=self._others_cpu_cores(span_s),
         )
 
+    def _energy_used_j(self, span_s: float) -> float | None:
+        if self._gpu is None or not self._start_energy_j or span_s < _LEAST_ENERGY_SPAN_S:
+            return None
+        end_energy_j = self._gpu.energy_j()
+        if end_energy_j is None or end_energy_j <= self._start_energy_j:
+            return None
+        return end_energy_j - self._start_energy_j
+
+    def _others_cpu_cores(self, span_s: float) -> float | None:
+        if not self._server_pid or span_s < _LEAST_CPU_SPAN_S:
+            return None
+        return max(0.0, self._read_others_cpu_s() - self._start_others_cpu_s) / span_s
+
     def _read_others_cpu_s(self) -> float:
-        """What our cores have spent on other processes, and lost to other virtual machines."""
-        cores = psutil.cpu_times(percpu=True)
-        ours = os.sched_getaffinity(0) if sys.platform == "linux" else set()
-        # A container may show only its own cores, numbered from 0.
-        usable = [cores[core] for core in ours] if ours and max(ours) < len(cores) else cores
-        busy_s = sum(core.user + core.nice + core.system + getattr(core, "steal", 0) for core in usable)
-        servers = (process for pid in (self._server_pid, self._companion_pid) if pid for process in process_tree(pid))
-        for process in [psutil.Process(), *servers]:
+        """The time that our cores have spent on other processes, and lost to other virtual machines."""
+        busy_s = _usable_cores_busy_s()
+        for process in self._own_processes():
             with suppress(psutil.Error):
                 times = process.cpu_times()
                 busy_s -= times.user + times.system + times.children_user + times.children_system
-        return float(busy_s)
+        return busy_s
+
+    def _own_processes(self) -> list[psutil.Process]:
+        processes = [psutil.Process()]
+        for pid in (self._server_pid, self._companion_pid):
+            if pid:
+                processes += process_tree(pid)
+        return processes
+
+
+def _usable_cores_busy_s() -> float:
+    cores = psutil.cpu_times(percpu=True)
+    if sys.platform == "linux":
+        usable = os.sched_getaffinity(0)
+        # A container may show only its own cores, numbered from 0. Then every core that it shows is usable.
+        if max(usable) < len(cores):
+            cores = [cores[number] for number in usable]
+    return float(sum(core.user + core.nice + core.system + getattr(core, "steal", 0) for core in cores))
 
 
 def look_for_other_processes(
@@ -75,35 +107,59 @@ def look_for_other_processes(
     server_ids: frozenset[int] | None = frozenset(),
     sleep: Callable[[float], None] = time.sleep,
 ) -> OtherProcesses:
-    """Refuses a GPU that others keep busy: latency there is not the policy's."""
-    listed = {pid: size for pid, size in gpu.process_bytes().items() if pid not in (server_ids or ())}
-    computing = gpu.computing_pids() & listed.keys()
+    """Refuses a GPU that others keep busy, because latency there is not the policy's own.
+
+    `server_ids` is empty before the server has started, and None for a running server whose process is unknown.
+    """
+    own_ids = server_ids or frozenset()
+    listed = {pid: size for pid, size in gpu.process_bytes().items() if pid not in own_ids}
+    computing_pids = gpu.computing_pids() & listed.keys()
+    used_bytes = 0
     # The device's figure says nothing of others while it includes the driver's reservation or the server.
-    used_bytes = 0 if gpu.counts_reservation or server_ids else gpu.used_bytes() or 0
+    if not gpu.counts_reservation and not own_ids:
+        used_bytes = gpu.used_bytes() or 0
     # A container's list leaves out other containers' processes, but their memory shows.
-    occupied = bool(listed) or used_bytes > _EMPTY_CARD_BYTES
-    threshold = _BUSY_DISPLAY_PERCENT if listed and not computing else _BUSY_PERCENT
-    busy_percent = _sustained_percent(gpu, threshold, sleep) if occupied or gpu.busy_percent() else None
+    is_occupied = bool(listed) or used_bytes > _EMPTY_CARD_BYTES
+
+    busy_percent = None
+    if is_occupied or gpu.busy_percent():
+        has_only_displays = bool(listed) and not computing_pids
+        busy_percent = _sustained_percent(gpu, _BUSY_DISPLAY_PERCENT if has_only_displays else _BUSY_PERCENT, sleep)
     if busy_percent is not None and not sharing_is_meant:
-        who = f"PID {', '.join(map(str, sorted(computing or listed)))}" if listed else "processes not visible from here"
-        raise InputError(
-            f"Others keep {gpu.name} about {busy_percent}% busy ({who}), so latency there would not be the "
-            "policy's own. Wait, choose another --device, or pass --shared-gpu if sharing is meant."
+        raise _busy_gpu_error(gpu, busy_percent, computing_pids or set(listed))
+
+    held_bytes = None
+    if is_occupied and server_ids is not None:
+        held_bytes = max(used_bytes, sum(size or 0 for size in listed.values()))
+    return OtherProcesses(busy_percent=busy_percent, held_bytes=held_bytes, has_sensor=gpu.busy_percent() is not None)
+
+
+def _busy_gpu_error(gpu: Gpu, busy_percent: int, pids: set[int]) -> InputError:
+    users = "processes not visible from here"
+    if pids:
+        users = "PID " + ", ".join(str(pid) for pid in sorted(pids))
+    return InputError(
+        message(
+            "Others keep {gpu} about {percent}% busy ({users}), so latency there would not be the policy's own. "
+            "Wait, choose another {--device}, or pass {--shared-gpu} if sharing is meant.",
+            gpu=gpu.name,
+            percent=busy_percent,
+            users=users,
         )
-    held_bytes = max(used_bytes, sum(size or 0 for size in listed.values()))
-    return OtherProcesses(
-        busy_percent=busy_percent,
-        held_bytes=held_bytes if occupied and server_ids is not None else None,
-        has_sensor=gpu.busy_percent() is not None,
     )
 
 
-def _sustained_percent(gpu: Gpu, threshold: int, sleep: Callable[[float], None]) -> int | None:
-    busy = []
-    for taken in range(1, _SAMPLES + 1):
-        if (percent := gpu.busy_percent() or 0) >= threshold:
-            busy.append(percent)
-        if taken - len(busy) > _SAMPLES - _SUSTAINED_SAMPLES:
+def _sustained_percent(gpu: Gpu, threshold_percent: int, sleep: Callable[[float], None]) -> int | None:
+    """The mean of the samples that reach the threshold. None as soon as too many have fallen short of it."""
+    busy_percents = []
+    quiet_samples = 0
+    for _ in range(_SAMPLES):
+        percent = gpu.busy_percent() or 0
+        if percent >= threshold_percent:
+            busy_percents.append(percent)
+        else:
+            quiet_samples += 1
+        if quiet_samples > _SAMPLES - _SUSTAINED_SAMPLES:
             return None
         sleep(_SAMPLE_INTERVAL_S)
-    return round(sum(busy) / len(busy))
+    return round(sum(busy_percents) / len(busy_percents))

@@ -4,6 +4,7 @@ import os
 import socket
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -12,6 +13,7 @@ from vlaprof.protocols.control import RECORDED_VARIABLES, Runtime
 
 _TUNNELS = ("docker-proxy", "rootlessport", "rootlesskit", "ssh", "kubectl")
 _PROXIES = ("sshd", "socat", "nginx", "haproxy")
+_GPU_DEVICE_FILES = ("/dev/nvidia-uvm", "/dev/dxg", "/dev/nvmap")
 _LIBRARIES = {
     "torch": "libtorch",
     "jax": "/jaxlib/",
@@ -22,69 +24,88 @@ _LIBRARIES = {
 
 
 def inspect_runtime(pid: int) -> Runtime:
-    """Its variables are those that it started with: what a process sets for itself does not show."""
-    mapped, variables = "", dict[str, str]()
+    """The variables are those that the process started with. What it has set for itself does not show."""
+    mappings = ""
+    variables: dict[str, str] = {}
     for process in process_tree(pid):
         with suppress(OSError, psutil.Error):
-            mapped += Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+            mappings += Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
             variables |= process.environ()
     return Runtime(
-        gpu_runtimes=tuple(name for name, library in _LIBRARIES.items() if library in mapped),
+        gpu_runtimes=tuple(name for name, library in _LIBRARIES.items() if library in mappings),
         environment={name: variables[name] for name in RECORDED_VARIABLES if name in variables},
     )
 
 
 def has_a_gpu_open(pid: int) -> bool:
     for process in process_tree(pid):
-        with suppress(OSError):
-            for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
-                with suppress(OSError):
-                    if str(descriptor.readlink()).startswith(("/dev/nvidia-uvm", "/dev/dxg", "/dev/nvmap")):
-                        return True
+        if any(path.startswith(_GPU_DEVICE_FILES) for path in _open_paths(process.pid)):
+            return True
     return False
+
+
+def _open_paths(pid: int) -> list[str]:
+    paths = []
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                paths.append(str(descriptor.readlink()))
+    return paths
+
+
+def listening_sockets(process: psutil.Process) -> list[Any]:
+    """psutil's entries for the TCP sockets on which the process listens. Raises psutil's errors."""
+    return [entry for entry in process.net_connections("tcp") if entry.status == psutil.CONN_LISTEN and entry.laddr]
 
 
 def may_serve(pid: int, port: int) -> bool:
     """False only where it is certain that neither the process nor a descendant listens on the port."""
     for process in process_tree(pid):
         try:
-            listening = [each for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN]
-            # A container's port is published under another number, by another process.
-            if any(each.laddr and each.laddr.port == port for each in listening) or _in_a_container(process.pid):
-                return True
+            ports = {listener.laddr.port for listener in listening_sockets(process)}
         except psutil.AccessDenied:
             return True
         except psutil.Error:
             continue
+        # A container's port is published under another number, by another process.
+        if port in ports or _in_a_container(process.pid):
+            return True
     return False
 
 
 def outward_connections(pid: int) -> set[tuple[str, int]]:
-    """Our ends of the connections that the process and its descendants have opened to others."""
-    connections = []
+    """The local address of each connection that the process and its descendants have opened to another server."""
+    sockets: list[Any] = []
     for process in process_tree(pid):
         with suppress(psutil.Error):
-            connections += process.net_connections("tcp")
-    ports = {each.laddr[1] for each in connections if each.laddr and each.status == psutil.CONN_LISTEN}
-    ends = [(each.laddr, each.raddr) for each in connections if each.status == psutil.CONN_ESTABLISHED]
-    return {(near[0], near[1]) for near, far in ends if near and far and not {near[1], far[1]} & ports}
+            sockets += process.net_connections("tcp")
+    own_ports = {entry.laddr.port for entry in sockets if entry.status == psutil.CONN_LISTEN and entry.laddr}
+    addresses = set()
+    for entry in sockets:
+        is_connected = entry.status == psutil.CONN_ESTABLISHED and entry.laddr and entry.raddr
+        if is_connected and entry.laddr.port not in own_ports and entry.raddr.port not in own_ports:
+            addresses.add((entry.laddr.ip, entry.laddr.port))
+    return addresses
 
 
 def is_a_relay(pid: int, connections_before: set[tuple[str, int]] | None) -> bool:
     """A forwarder is known by its name, or by the connection that it opened when we opened ours."""
     for process in process_tree(pid):
+        # A script may wrap a tunnel. A proxy under a script, though, is usually in front of a server beside it.
+        relay_names = _TUNNELS + _PROXIES if process.pid == pid else _TUNNELS
         with suppress(psutil.Error):
-            # A script may wrap a tunnel. A proxy under it, though, is usually in front of a server beside it.
-            if process.name() in (_TUNNELS + _PROXIES if process.pid == pid else _TUNNELS) and _listens(process):
+            if process.name() in relay_names and _may_listen(process):
                 return True
-    return connections_before is not None and bool(outward_connections(pid) - connections_before)
+    if connections_before is None:
+        return False
+    return bool(outward_connections(pid) - connections_before)
 
 
-def _listens(process: psutil.Process) -> bool:
+def _may_listen(process: psutil.Process) -> bool:
     try:
-        return any(each.status == psutil.CONN_LISTEN for each in process.net_connections("tcp"))
-    # Docker's forwarder belongs to root, so its name has to do.
+        return bool(listening_sockets(process))
     except psutil.AccessDenied:
+        # Docker's forwarder belongs to root, so only its name can be read.
         return True
 
 
@@ -95,7 +116,7 @@ def _in_a_container(pid: int) -> bool:
 
 
 def is_this_machine(host: str) -> bool:
-    """Only an address of our own can be bound."""
+    """This tries to bind the host's address, which succeeds only for an address of this machine."""
     with suppress(OSError, UnicodeError):
         family, _, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
         with socket.socket(family) as trial:

@@ -1,6 +1,6 @@
 """Run as a script that leads a process group. When its standard input closes, it ends what it guards.
 
-That is its group, and any process that left the group and still has its mark in the environment.
+It guards its own group, and any process that left the group and still has the guard's mark in its environment.
 """
 
 import os
@@ -16,13 +16,15 @@ _GRACE_S = 1.0
 
 
 def _guarded(mark: str) -> list[psutil.Process]:
-    started, found = psutil.Process().create_time(), []
+    guard_started_s = psutil.Process().create_time()
+    found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.pid == os.getpid() or process.create_time() < started:
+            if process.pid == os.getpid() or process.create_time() < guard_started_s:
                 continue
-            if os.getpgid(process.pid) == os.getpid() or process.environ().get(MARK) == mark:
-                found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+            is_ours = os.getpgid(process.pid) == os.getpid() or process.environ().get(MARK) == mark
+            if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
     return found
 
 
@@ -34,7 +36,7 @@ def _signal_all(mark: str, number: signal.Signals) -> None:
 
 def _guard(mark: str) -> None:
     sys.stdin.buffer.read()
-    # A helper that cleans up after the others, as Python's does for shared memory, outlasts this and ends by itself.
+    # Python's resource tracker ignores SIGTERM, and so gets the time to remove the others' shared memory.
     _signal_all(mark, signal.SIGTERM)
     deadline_s = time.monotonic() + _GRACE_S
     while _guarded(mark) and time.monotonic() < deadline_s:

@@ -6,10 +6,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.protocols.control import PolicyKind
 
 _SERVER_NEEDS = {
@@ -24,7 +26,7 @@ _POLICY_NEEDS: dict[PolicyKind, dict[str, str]] = {
     "file": {},
     "object": {"cloudpickle": "cloudpickle"},
 }
-# It drops the working folder from the import path, where a folder named `lerobot` would pass for the package.
+# The script drops the working folder from the import path, where a folder named `lerobot` would pass for the package.
 _PROBE = """
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
@@ -32,57 +34,88 @@ import importlib.util, json
 missing = [name for name in sys.argv[1:] if not importlib.util.find_spec(name)]
 if importlib.util.find_spec("pydantic"):
     from importlib.metadata import version
-    missing += ["pydantic"] if version("pydantic").startswith("1.") else []
+    if version("pydantic").startswith("1."):
+        missing.append("pydantic")
 print(json.dumps([sys.version_info[:2], missing]))
 """
+_TORCH_PROBE = """
+import sys
+del sys.path[0]
+import torch
+print(torch.__version__, torch.version.cuda, torch.cuda.is_available())
+"""
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: str
+    cuda_version: str | None
+    """The CUDA that it was built for, such as 12.4."""
+    can_use_gpu: bool
 
 
 @lru_cache(maxsize=32)
 def _probe(python: str, modules: tuple[str, ...]) -> bytes:
-    """Cached, since a sweep asks once for every cell."""
+    """The answer is cached, since a sweep asks once for every cell."""
     command = [python, "-c", _PROBE, *modules]
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True).stdout
 
 
 def find_interpreter(named: str | None, kind: PolicyKind) -> str:
-    """Its path, once it is known to have what the server imports."""
+    """The path of the named Python, or of our own. Refuses one that lacks what the server imports."""
     python = _locate(named) if named else sys.executable
     needs = {**_SERVER_NEEDS, **_POLICY_NEEDS[kind]}
     try:
         version, missing = json.loads(_probe(python, tuple(needs)).splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
-        raise InputError(f"{python} does not run as Python 3.10 or later. Check --python.") from error
+        raise InputError(
+            message("{python} does not run as Python 3.10 or later. Check {--python}.", python=python)
+        ) from error
     if version < [3, 10]:
         raise InputError(f"{python} is Python {version[0]}.{version[1]}. The server needs 3.10 or later.")
     if "lerobot" in missing:
         raise InputError(
-            f"A LeRobot checkpoint needs LeRobot, and {python} has none. Name the environment that has it: "
-            "--python PATH/TO/bin/python."
+            message(
+                "A LeRobot checkpoint needs LeRobot, and {python} has none. Name the environment that has it: "
+                "{--python} PATH/TO/bin/python.",
+                python=python,
+            )
         )
     if missing:
-        packages = [needs.get(name, f"{name}>=2") for name in missing]
+        packages = ["pydantic>=2" if name == "pydantic" else needs[name] for name in missing]
         install = shlex.join([python, "-m", "pip", "install", *packages])
         raise InputError(f"The server's Python lacks {', '.join(packages)}. Install with: {install}")
     return python
 
 
-def describe_torch(python: str, variables: dict[str, str]) -> tuple[str, str | None, bool]:
-    """torch's version there, the CUDA that it was built for, and whether it can use a GPU."""
-    script = "import sys; del sys.path[0]; import torch"
-    script += "; print(torch.__version__, torch.version.cuda, torch.cuda.is_available())"
-    probe = subprocess.run([python, "-c", script], env={**os.environ, **variables}, capture_output=True, text=True)
-    if probe.returncode:
-        raise InputError(f"torch does not import in {python}: {probe.stderr.strip().rpartition(chr(10))[2]}")
-    version, built_for, available = probe.stdout.split()[-3:]
-    return version, None if built_for == "None" else built_for, available == "True"
+def describe_torch(python: str, variables: dict[str, str]) -> TorchBuild:
+    environment = {**os.environ, **variables}
+    probe = subprocess.run([python, "-c", _TORCH_PROBE], env=environment, capture_output=True, text=True)
+    if probe.returncode != 0:
+        last_line = probe.stderr.strip().rpartition("\n")[2]
+        raise InputError(f"torch does not import in {python}: {last_line}")
+    version, cuda_version, is_available = probe.stdout.split()[-3:]
+    return TorchBuild(
+        version=version,
+        cuda_version=None if cuda_version == "None" else cuda_version,
+        can_use_gpu=is_available == "True",
+    )
 
 
 def _locate(named: str) -> str:
-    path = Path(named).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else path if "/" in named else named)
-    if not found and path.is_file():
-        found = shutil.which(path.absolute())
+    found = _find_executable(named)
     if not found:
-        raise InputError(f"--python is '{named}', which is not an interpreter or an environment's folder.")
+        raise InputError(
+            message("{--python} is '{named}', which is not an interpreter or an environment's folder.", named=named)
+        )
     # Links are kept: a virtual environment is known by the path that it is started through.
     return str(Path(found).absolute())
+
+
+def _find_executable(named: str) -> str | None:
+    path = Path(named).expanduser()
+    if path.is_dir():
+        return shutil.which(path / "bin" / "python")
+    if "/" in named:
+        return shutil.which(path.absolute())
+    return shutil.which(named) or shutil.which(path.absolute())

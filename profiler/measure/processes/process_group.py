@@ -22,9 +22,9 @@ _EXIT_WAIT_S = 10.0
 
 
 class GuardedProcess:
-    """The child joins the group of a guard that waits on our pipe, which closes however we end, SIGKILL included.
+    """A child in the process group of a guard, which ends the child when our pipe to the guard closes.
 
-    A terminal's Ctrl-C does not reach that group.
+    The pipe closes however we end, even by SIGKILL. A terminal's Ctrl-C does not reach the group.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class GuardedProcess:
         family = process_tree(self.process.pid) if self.process.poll() is None else []
         self.process.kill()
         self._guard.communicate()
-        # The guard cannot know one that left its group and dropped its mark.
+        # The guard cannot find a descendant that has left its group and dropped its mark.
         for process in family:
             with suppress(psutil.Error):
                 process.kill()
@@ -88,17 +88,19 @@ def _start(
     pass_fds: Sequence[int] = (),
     **options: Any,
 ) -> "subprocess.Popen[bytes]":
-    """Returns once the command runs in the process group, which is a new one for 0. Raises OSError as Popen does."""
-    setup = json.dumps({"group": group, "cores": list(cores), "watch": watch and watch.filter()})
+    """Returns once the command runs in the process group. Group 0 is a new one. Raises OSError as Popen does."""
+    setup = json.dumps({"group": group, "cores": list(cores), "watch": watch.filter() if watch else None})
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             starter = [sys.executable, "-I", "-S", start.__file__, str(theirs.fileno()), setup]
             process = subprocess.Popen([*starter, *command], pass_fds=[theirs.fileno(), *pass_fds], **options)
-        first, listeners, _, _ = socket.recv_fds(ours, 1, 1)
+        first_byte, listeners, _, _ = socket.recv_fds(ours, 1, 1)
         if watch and listeners:
             watch.follow(listeners[0])
-        if error_number := (first + ours.recv(16)).lstrip(b"."):
+        # The starter sends a dot when it is prepared, and an error's number if it fails before or after that.
+        error_number = (first_byte + ours.recv(16)).lstrip(b".")
+        if error_number:
             process.communicate()
             raise OSError(int(error_number), os.strerror(int(error_number)))
     return process

@@ -19,14 +19,15 @@ def interrupt_on_termination() -> None:
         raise Terminated(number)
 
     for name in ("SIGTERM", "SIGHUP"):
-        # Under nohup the signal is ignored, and must stay so.
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+        # Windows has no SIGHUP. Under nohup that signal is ignored, and must stay so.
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, interrupt)
 
 
 @contextmanager
 def signals_held() -> Iterator[None]:
-    """A second Ctrl-C must not lose the record that the first one asked for."""
+    """Ignores requests to stop, so that a second Ctrl-C cannot interrupt the saving of a record."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handlers = [signal.signal(number, signal.SIG_IGN) for number in numbers]
     try:

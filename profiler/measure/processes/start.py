@@ -4,16 +4,20 @@ Doing this between fork and exec is unsafe in a parent that has threads. It impo
 """
 
 import ctypes
+import errno
 import json
 import os
 import signal
 import socket
 import sys
 
-_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER = 1
-# Without the second flag, kernels before 5.16 slow a filtered process down with Spectre mitigations.
-_FILTER_FLAGS = 1 << 3 | 1 << 2  # NEW_LISTENER, SPEC_ALLOW
+_FLAG_NEW_LISTENER = 1 << 3
+# Without this flag, kernels before 5.16 slow a filtered process down with Spectre mitigations.
+_FLAG_SPEC_ALLOW = 1 << 2
+_FILTER_FLAGS = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW
 
 
 class _Program(ctypes.Structure):
@@ -21,10 +25,11 @@ class _Program(ctypes.Structure):
 
 
 def _install_filter(libc: ctypes.CDLL, seccomp_call: int, instructions: bytes) -> list[int]:
-    """The descriptor on which the kernel reports the filtered calls, if it allows one."""
+    """Returns the descriptor on which the kernel reports the filtered calls, or an empty list if it refuses."""
     program = _Program(len(instructions) // 8, instructions)
     listener = libc.syscall(seccomp_call, _SET_MODE_FILTER, _FILTER_FLAGS, ctypes.byref(program))
-    if listener < 0 and isinstance(OSError(ctypes.get_errno(), ""), PermissionError):
+    if listener < 0 and ctypes.get_errno() in (errno.EACCES, errno.EPERM):
+        # A process without privileges may install a filter only once it has promised never to gain any.
         libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         listener = libc.syscall(seccomp_call, _SET_MODE_FILTER, _FILTER_FLAGS, ctypes.byref(program))
     return [listener] if listener >= 0 else []
@@ -40,7 +45,8 @@ def _start(channel: socket.socket, group: int, cores: list[int], watch: tuple[in
         if cores:
             os.sched_setaffinity(0, cores)
         if watch:
-            listeners = _install_filter(libc, watch[0], bytes.fromhex(watch[1]))
+            seccomp_call, program_hex = watch
+            listeners = _install_filter(libc, seccomp_call, bytes.fromhex(program_hex))
     socket.send_fds(channel, [b"."], listeners)
     # Python ignores these two, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

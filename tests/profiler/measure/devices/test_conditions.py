@@ -42,11 +42,13 @@ def test_only_sustained_use_by_others_refuses_the_start(install_driver, card, ex
     install_driver(card)
     with open_target("auto") as target:
         if expected in ("pass", "warn"):
-            facts = ServerFacts(other_processes=look_for_other_processes(target.gpu, False, sleep=lambda _: None))
+            facts = ServerFacts(
+                other_processes=look_for_other_processes(target.gpu, sharing_is_meant=False, sleep=lambda _: None)
+            )
             assert status_of(make_record([1], server=facts), "gpu_sharing") == expected
         else:
             with pytest.raises(InputError, match=f"{expected}.*--shared-gpu"):
-                look_for_other_processes(target.gpu, False, sleep=lambda _: None)
+                look_for_other_processes(target.gpu, sharing_is_meant=False, sleep=lambda _: None)
 
 
 @pytest.mark.slow

@@ -13,8 +13,9 @@ from tests.fakes.gpu_run import POLICY, measure, on_measuring, run, status_of
 from tests.support import ROOT, started, wait_for
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure import doctor
-from vlaprof.profiler.measure.devices import machine, selection
+from vlaprof.profiler.measure.devices import machine, selection, visibility
 from vlaprof.profiler.measure.doctor import examine
+from vlaprof.profiler.measure.processes.interpreter import TorchBuild
 
 B = "GPU-bbbbbbbb-0000-0000-0000-000000000000"
 
@@ -102,7 +103,7 @@ def test_an_inherited_number_is_in_cudas_order(install_driver, monkeypatch, orde
     install_driver(Card(), Card(uuid=B, name="Fake B"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setenv("CUDA_DEVICE_ORDER", order)
-    monkeypatch.setattr(selection, "ask_cuda_for_uuids", lambda: [B.removeprefix("GPU-")])
+    monkeypatch.setattr(visibility, "ask_cuda_for_uuids", lambda: [B.removeprefix("GPU-")])
     with selection.open_target("auto") as target:
         assert target.device.model == model
 
@@ -324,7 +325,9 @@ def test_doctor_lists_the_gpus_and_says_that_this_torch_cannot_use_them(install_
 
 def test_doctor_says_when_torch_needs_a_newer_driver(install_driver, monkeypatch):
     install_driver()
-    monkeypatch.setattr(doctor, "describe_torch", lambda *_: ("2.13.0", "13.0", False))
+    monkeypatch.setattr(
+        doctor, "describe_torch", lambda *_: TorchBuild("2.13.0", cuda_version="13.0", can_use_gpu=False)
+    )
     detail = next(finding.detail for finding in examine(None) if finding.subject == "torch")
     assert "CUDA 13.0, and needs a newer driver than this one, which supports CUDA 12.9" in detail
     assert "pip install" in detail
