@@ -9,7 +9,7 @@ from pathlib import Path
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message
 from vlaprof.profiler.measure.weights.files import sha256
-from vlaprof.profiler.measure.weights.locating import locate, locate_lerobot
+from vlaprof.profiler.measure.weights.locating import expand_home, locate, locate_lerobot
 from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec import Spec
 from vlaprof.protocols.control import PolicySource
@@ -43,7 +43,7 @@ def find_policy(spec: Spec, pickled_policy: str | None = None) -> NamedPolicy:
         return _demo_policy(spec)
     file = _POLICY_FILE.fullmatch(name)
     if file:
-        return _file_policy(name, Path(file["path"]), file["function"] or "load", spec)
+        return _file_policy(name, expand_home(file["path"]), file["function"] or "load", spec)
     return _lerobot_policy(name, spec)
 
 
@@ -60,7 +60,7 @@ def _demo_policy(spec: Spec) -> NamedPolicy:
 
 
 def _file_policy(name: str, file: Path, function: str, spec: Spec) -> NamedPolicy:
-    path = file.expanduser().absolute()
+    path = file.absolute()
     if not path.is_file():
         raise InputError(f"The policy file {path} does not exist.")
     source = PolicySource(
@@ -74,7 +74,7 @@ def _file_policy(name: str, file: Path, function: str, spec: Spec) -> NamedPolic
 
 
 def _lerobot_policy(name: str, spec: Spec) -> NamedPolicy:
-    is_local = bool(name) and Path(name).expanduser().exists()
+    is_local = bool(name) and expand_home(name).exists()
     if not is_local and "/" not in name:
         raise InputError(
             f"'{name}' does not exist. POLICY is demo, FILE.py[:FUNCTION], or a LeRobot checkpoint's folder "

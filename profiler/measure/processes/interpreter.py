@@ -12,6 +12,7 @@ from pathlib import Path
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message
+from vlaprof.profiler.measure.weights.locating import expand_home
 from vlaprof.protocols.control import PolicyKind
 
 _SERVER_NEEDS = {
@@ -113,7 +114,7 @@ def _locate(named: str) -> str:
 
 
 def _find_executable(named: str) -> str | None:
-    path = Path(named).expanduser()
+    path = expand_home(named)
     if path.is_dir():
         return shutil.which(path / "bin" / "python")
     if "/" in named:

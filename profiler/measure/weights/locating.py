@@ -1,5 +1,6 @@
 """Turns the name that a user gives a checkpoint into a folder or file on this machine."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +13,16 @@ _NEVER_LOADED = ["*training_state/*", "*train_state/*", "*.mp4", "*.gif", "*tfev
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
 
+def expand_home(name: str) -> Path:
+    """Unlike `Path.expanduser`, this does not raise for an unknown user, as in the mistyped `~models/act`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def locate(name: str, not_needed: Sequence[str] = ()) -> Path:
     """A path as it was named, or the download of a Hugging Face id with an optional @REVISION."""
     if not name.strip():
         raise InputError("A checkpoint's name is empty. Is a shell variable unset?")
-    path = Path(name).expanduser()
+    path = expand_home(name)
     if path.exists():
         return path.absolute()
     if path.is_symlink():
@@ -34,7 +40,7 @@ def locate_lerobot(name: str) -> Path:
     """The folder that LeRobot loads, given that of a training run, of one of its steps, or of a hub cache."""
     # A repository's training steps are downloaded only if it has no policy at its top level.
     path = current_revision(locate(name, not_needed=["checkpoints/*"]))
-    is_local = Path(name).expanduser().exists()
+    is_local = expand_home(name).exists()
     if not is_local and not (path / "config.json").exists():
         path = locate(name)
     if not path.is_dir() or (path / "config.json").exists():

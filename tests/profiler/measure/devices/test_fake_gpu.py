@@ -16,6 +16,7 @@ from vlaprof.profiler.measure import doctor
 from vlaprof.profiler.measure.devices import machine, selection, visibility
 from vlaprof.profiler.measure.doctor import examine
 from vlaprof.profiler.measure.processes.interpreter import TorchBuild
+from vlaprof.profiler.record.absences import Absence
 
 B = "GPU-bbbbbbbb-0000-0000-0000-000000000000"
 
@@ -73,6 +74,7 @@ def test_two_newcomers_with_foreign_ids_leave_m_absent(install_driver):
     outcome = measure(progress=on_measuring(lambda: card.others.update({6000: GIB})))
     summary = outcome.record.summary
     assert (outcome.exit_code, summary.peak_memory_gib) == (0, None)
+    assert outcome.record.samples.launches[0].memory.absent_reason.has_code(Absence.SEVERAL_NEW_GPU_PROCESSES)
     assert "--pid=host" in summary.missing["peak_memory_gib"]
     assert "2.50 GiB, which is a lower bound" in summary.missing["peak_memory_gib"]
     assert summary.latency_p95_ms > 0

@@ -23,12 +23,14 @@ def work(pipe, kind, name, size):
 
 class Policy:
     def __init__(self, kind, size):
-        self.kind, name, context = kind, None, multiprocessing.get_context("fork" if kind == "forked" else "spawn")
+        context = multiprocessing.get_context("fork" if kind == "forked" else "spawn")
+        name = None
         if kind == "block" and size:
             self.block = SharedMemory(create=True, size=size)
             np.frombuffer(self.block.buf, np.uint8)[:] = 1
-            print(name := self.block.name, file=open("block", "w"), end="", flush=True)
-        self.weights = np.ones(size * (kind == "forked"), np.uint8)
+            name = self.block.name
+            print(name, file=open("block", "w"), end="", flush=True)
+        self.weights = np.ones(size if kind == "forked" else 0, np.uint8)
         self.pipes = [context.Pipe() for _ in range(3)]
         for _, theirs in self.pipes:
             context.Process(target=work, args=(theirs, kind, name, size)).start()

@@ -12,9 +12,11 @@ from tests.fakes.gpu_run import status_of
 from tests.records import make_record
 from tests.support import write_onnx, write_torch, write_weights
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import as_key
 from vlaprof.profiler.measure.weights import files
 from vlaprof.profiler.measure.weights.inventory import Inventory
 from vlaprof.profiler.measure.weights.locating import locate
+from vlaprof.profiler.record.absences import Absence
 
 
 def make(*names):
@@ -170,7 +172,10 @@ def test_a_file_named_twice_counts_once():
 
 def test_a_folder_without_weights_gives_no_w():
     Path("ck").mkdir()
-    assert "No weight file" in count("ck").absent
+    weights = count("ck")
+    assert weights.absent_reason.has_code(Absence.NO_WEIGHT_FILE)
+    assert "No weight file" in weights.absent and "with --checkpoint." in weights.absent
+    assert "with `checkpoint`." in weights.absent_reason.message().spelled(as_key)
 
 
 def test_an_onnx_graph_brings_its_data_and_refuses_it_cut_short():
