@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def _import_own_package() -> None:
-    # Not resolved: in a checkout, this folder is reached through a link in the package's own.
+    # The path is not resolved, because in a checkout the package reaches this folder through a link.
     here = Path(__file__).absolute().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here.resolve()]
     spec = importlib.util.spec_from_file_location("vlaprof", here.parent / "__init__.py")

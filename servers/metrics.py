@@ -10,21 +10,33 @@ from prometheus_client.registry import Collector
 from vlaprof.servers.runner import STAGES
 from vlaprof.servers.runtime import started_torch_cuda
 
-# From 1 ms to a minute in steps of 10%, which bounds the error of a p95 read from them.
+# These run from 1 ms to a minute in steps of 10%, which bounds the error of a p95 read from them.
 _REQUEST_BUCKETS_S = [float(f"{0.001 * 1.1**step:.3g}") for step in range(117)]
 _STAGE_BUCKETS_S = [0.0001 * 2**step for step in range(20)]
+# Triton's name for each of our stages.
+_TRITON_STAGES = {
+    "queue": "queue",
+    "preprocess": "compute_input",
+    "model": "compute_infer",
+    "postprocess": "compute_output",
+}
 
 
 class _AllocatorCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """Only torch's own counters, which any thread can read without touching the GPU."""
-        if cuda := started_torch_cuda():
-            for name, meaning, read in (
-                ("allocated", "In live tensors.", cuda.memory_allocated),
-                ("reserved", "Held by torch's CUDA allocator.", cuda.memory_reserved),
-                ("reserved_peak", "The most that torch's CUDA allocator has held.", cuda.max_memory_reserved),
-            ):
-                yield GaugeMetricFamily(f"vlaprof_server_memory_{name}_bytes", meaning, read(0))
+        """Reads only torch's own counters, which any thread can do without touching the GPU."""
+        cuda = started_torch_cuda()
+        if not cuda:
+            return
+        yield _memory_gauge("allocated", "In live tensors.", cuda.memory_allocated(0))
+        yield _memory_gauge("reserved", "Held by torch's CUDA allocator.", cuda.memory_reserved(0))
+        yield _memory_gauge(
+            "reserved_peak", "The most that torch's CUDA allocator has held.", cuda.max_memory_reserved(0)
+        )
+
+
+def _memory_gauge(name: str, meaning: str, size_bytes: int) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"vlaprof_server_memory_{name}_bytes", meaning, size_bytes)
 
 
 class ServerMetrics:
@@ -51,38 +63,32 @@ class ServerMetrics:
             registry=self._registry,
         )
 
-    def count_request(self, duration_s: float, timings: dict[str, float]) -> None:
+    def count_request(self, duration_s: float, timings_ms: dict[str, float]) -> None:
         self._requests.observe(duration_s)
         for stage in ("queue", *STAGES):
-            self._stages.labels(stage).observe(timings.get(f"{stage}_cuda_ms", timings[f"{stage}_ms"]) / 1e3)
+            stage_ms = timings_ms.get(f"{stage}_cuda_ms", timings_ms[f"{stage}_ms"])
+            self._stages.labels(stage).observe(stage_ms / 1e3)
 
     def count_error(self, status_code: int) -> None:
         self._errors.labels(status_code).inc()
 
     def triton_statistics(self) -> dict[str, Any]:
-        def total(name: str, **labels: str) -> dict[str, int]:
-            count, sum_s = (self._registry.get_sample_value(f"{name}_{end}", labels) or 0 for end in ("count", "sum"))
-            return {"count": int(count), "ns": int(sum_s * 1e9)}
+        success = self._triton_total("vlaprof_server_request_seconds")
+        statistics = {"success": success, "fail": {"count": self._error_count(), "ns": 0}}
+        for stage, triton_name in _TRITON_STAGES.items():
+            statistics[triton_name] = self._triton_total("vlaprof_server_stage_seconds", stage=stage)
+        statistics["cache_hit"] = {"count": 0, "ns": 0}
+        statistics["cache_miss"] = {"count": 0, "ns": 0}
+        return {"inference_count": success["count"], "execution_count": success["count"], "inference_stats": statistics}
 
-        names = ("queue", "compute_input", "compute_infer", "compute_output")
-        stages = {
-            name: total("vlaprof_server_stage_seconds", stage=stage)
-            for name, stage in zip(names, ("queue", *STAGES), strict=True)
-        }
-        success, none = total("vlaprof_server_request_seconds"), {"count": 0, "ns": 0}
-        failed = sum(
-            each.value for family in self._errors.collect() for each in family.samples if each.name.endswith("_total")
-        )
-        return {
-            **dict.fromkeys(("inference_count", "execution_count"), success["count"]),
-            "inference_stats": {
-                "success": success,
-                "fail": none | {"count": int(failed)},
-                **stages,
-                "cache_hit": none,
-                "cache_miss": none,
-            },
-        }
+    def _triton_total(self, histogram: str, **labels: str) -> dict[str, int]:
+        count = self._registry.get_sample_value(f"{histogram}_count", labels) or 0
+        sum_s = self._registry.get_sample_value(f"{histogram}_sum", labels) or 0
+        return {"count": int(count), "ns": int(sum_s * 1e9)}
+
+    def _error_count(self) -> int:
+        (family,) = self._errors.collect()
+        return int(sum(sample.value for sample in family.samples if sample.name.endswith("_total")))
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -7,6 +7,7 @@ import platform
 import random
 import sys
 import threading
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -18,38 +19,61 @@ _GPU_RUNTIMES = (
     "torch", "jax", "tensorflow", "onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp",
 )  # fmt: skip
 _VERSIONED = (*_GPU_RUNTIMES, "numpy", "transformers", "lerobot", "fastapi", "uvicorn", "httptools")
+# One is the policy's, and one is for HTTP.
+_OWN_THREADS = 2
+
+
+@dataclass(frozen=True)
+class _GpuUse:
+    """What one runtime says of its use of GPUs. The defaults are for a runtime that uses none."""
+
+    name: str | None = None
+    uuid: str | None = None
+    gpus_used: int = 0
+    counts_allocations: bool = True
+    allocator: AllocatorStats | None = None
+    jax: JaxStats | None = None
+    offloaded_to: tuple[str, ...] = ()
 
 
 def started_torch_cuda() -> Any | None:
+    """Returns `torch.cuda` if the policy has started it."""
     torch = sys.modules.get("torch")
-    return torch.cuda if torch and torch.cuda.is_initialized() else None
+    if torch and torch.cuda.is_initialized():
+        return torch.cuda
+    return None
 
 
 def turn_gradients_off() -> None:
-    # Not inference mode, which would break a policy that turns them on again for guidance.
-    if torch := sys.modules.get("torch"):
+    # Inference mode would break a policy that turns gradients on again for guidance.
+    torch = sys.modules.get("torch")
+    if torch:
         torch.set_grad_enabled(False)
 
 
 def release_cache() -> None:
     gc.collect()
-    if cuda := started_torch_cuda():
+    cuda = started_torch_cuda()
+    if cuda:
         cuda.synchronize()
         cuda.empty_cache()
     # glibc keeps freed blocks too. Other C libraries have no such call.
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
+    c_library = ctypes.CDLL(None)
+    if hasattr(c_library, "malloc_trim"):
+        c_library.malloc_trim(0)
 
 
 def reset_peaks() -> None:
-    if cuda := started_torch_cuda():
+    cuda = started_torch_cuda()
+    if cuda:
         cuda.reset_peak_memory_stats()
 
 
 def seed(number: int) -> None:
     random.seed(number)
     np.random.seed(number)
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.manual_seed(number)
 
 
@@ -60,31 +84,52 @@ def gpu_problem() -> str | None:
         if torch.version.cuda is None:
             return f"torch {torch.__version__} was built without CUDA"
         return f"torch {torch.__version__} (CUDA {torch.version.cuda}) cannot use it with this driver"
-    if (device := _jax_device()) is not None and device.platform == "cpu":
+    jax_device = _jax_device()
+    if jax_device is not None and jax_device.platform == "cpu":
         return "JAX has no CUDA backend"
     return None
 
 
-def inspect_runtime(given_gpu: bool) -> Runtime:
-    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _VERSIONED}
-    jax, torch = _jax_gpu(), _torch_gpu()
+def inspect_runtime(*, given_gpu: bool) -> Runtime:
+    jax_use = _jax_gpu_use()
+    torch_use = _torch_gpu_use()
     return Runtime(
-        versions={"python": platform.python_version()} | {k: str(v) for k, v in versions.items() if v},
+        versions=_versions(),
         settings={"gc_enabled": gc.isenabled(), **_torch_settings()},
         environment={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
-        # The server's own threads are the policy's and the one for HTTP.
-        has_helpers=threading.active_count() > 2,
-        module_files=tuple(file for file in _module_files() if "-packages/" not in file),
+        has_helpers=threading.active_count() > _OWN_THREADS,
+        module_files=_module_files_outside_packages(),
         gpu_runtimes=tuple(name for name in _GPU_RUNTIMES if name in sys.modules),
         gpu_problem=gpu_problem() if given_gpu else None,
-        **(jax | torch | {"gpus_used": max(jax.get("gpus_used", 0), torch.get("gpus_used", 0))}),
+        gpu_name=torch_use.name or jax_use.name,
+        gpu_uuid=torch_use.uuid,
+        allocator=torch_use.allocator,
+        jax=jax_use.jax,
+        counts_allocations=torch_use.counts_allocations and jax_use.counts_allocations,
+        gpus_used=max(torch_use.gpus_used, jax_use.gpus_used),
+        offloaded_to=torch_use.offloaded_to,
     )
 
 
-def _module_files() -> list[str]:
-    # Not getattr, which would wake a module that imports its contents lazily.
-    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
-    return [str(file) for module in modules if (file := vars(module).get("__file__")) and str(file).isprintable()]
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _VERSIONED:
+        version = getattr(sys.modules.get(name), "__version__", None)
+        if version:
+            versions[name] = str(version)
+    return versions
+
+
+def _module_files_outside_packages() -> tuple[str, ...]:
+    files = []
+    for module in list(sys.modules.values()):
+        if type(module) is not ModuleType:
+            continue
+        # `getattr` would make a lazy module import its contents.
+        file = str(vars(module).get("__file__") or "")
+        if file and file.isprintable() and "-packages/" not in file:
+            files.append(file)
+    return tuple(files)
 
 
 def _torch_settings() -> dict[str, str | int | bool]:
@@ -102,10 +147,10 @@ def _torch_settings() -> dict[str, str | int | bool]:
     return settings
 
 
-def _torch_gpu() -> dict[str, Any]:
+def _torch_gpu_use() -> _GpuUse:
     cuda = started_torch_cuda()
     if not cuda:
-        return {}
+        return _GpuUse()
     properties = cuda.get_device_properties(cuda.current_device())
     uuid = getattr(properties, "uuid", None)
     allocator = AllocatorStats(
@@ -113,23 +158,28 @@ def _torch_gpu() -> dict[str, Any]:
         reserved_peak_bytes=cuda.max_memory_reserved(),
         allocated_peak_bytes=cuda.max_memory_allocated(),
     )
-    found = {
-        "gpu_name": properties.name,
-        "gpu_uuid": str(uuid) if uuid else None,
-        "allocator": allocator,
-        "gpus_used": sum(bool(cuda.max_memory_reserved(index)) for index in range(cuda.device_count())),
-        "offloaded_to": _offloaded_to(),
-    }
-    return found | ({"counts_allocations": False} if "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ else {})
+    used_devices = [index for index in range(cuda.device_count()) if cuda.max_memory_reserved(index)]
+    return _GpuUse(
+        name=properties.name,
+        uuid=str(uuid) if uuid else None,
+        gpus_used=len(used_devices),
+        counts_allocations="PYTORCH_NO_CUDA_MEMORY_CACHING" not in os.environ,
+        allocator=allocator,
+        offloaded_to=_offloaded_to(),
+    )
 
 
 def _offloaded_to() -> tuple[str, ...]:
-    """Accelerate carries out a `device_map`, and leaves it on the model."""
+    """Accelerate leaves a `device_map` on the model that it was applied to."""
     if "accelerate" not in sys.modules:
         return ()
     module_class = sys.modules["torch"].nn.Module
-    modules = (each for each in gc.get_objects() if issubclass(type(each), module_class))
-    places = {str(place) for module in modules for place in (vars(module).get("hf_device_map") or {}).values()}
+    places: set[str] = set()
+    for candidate in gc.get_objects():
+        # `isinstance` could run the code of a proxy object.
+        if issubclass(type(candidate), module_class):
+            device_map = vars(candidate).get("hf_device_map") or {}
+            places.update(str(place) for place in device_map.values())
     return tuple(sorted(places & {"cpu", "disk"}))
 
 
@@ -141,14 +191,16 @@ def _jax_device() -> Any | None:
     return sys.modules["jax"].local_devices()[0]
 
 
-def _jax_gpu() -> dict[str, Any]:
+def _jax_gpu_use() -> _GpuUse:
     device = _jax_device()
     if device is None or device.platform == "cpu":
-        return {}
-    if "peak_bytes_in_use" not in (stats := device.memory_stats() or {}):
-        return {"gpu_name": device.device_kind, "counts_allocations": False}
-    return {
-        "gpu_name": device.device_kind,
-        "jax": JaxStats(peak_bytes=stats["peak_bytes_in_use"], pool_bytes=stats.get("pool_bytes")),
-        "gpus_used": sum(bool(each.memory_stats()["peak_bytes_in_use"]) for each in sys.modules["jax"].local_devices()),
-    }
+        return _GpuUse()
+    stats = device.memory_stats() or {}
+    if "peak_bytes_in_use" not in stats:
+        return _GpuUse(name=device.device_kind, counts_allocations=False)
+    used_devices = [each for each in sys.modules["jax"].local_devices() if each.memory_stats()["peak_bytes_in_use"]]
+    return _GpuUse(
+        name=device.device_kind,
+        gpus_used=len(used_devices),
+        jax=JaxStats(peak_bytes=stats["peak_bytes_in_use"], pool_bytes=stats.get("pool_bytes")),
+    )

@@ -3,17 +3,21 @@
 import functools
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
-from vlaprof.servers.breakdown.naming import Site, attributes_of
+from vlaprof.servers.breakdown.naming import attributes_of
+from vlaprof.servers.breakdown.sites import Site
 
 
 @dataclass(slots=True)
 class Call:
+    """`start` and `end` are the meter's readings."""
+
     path: str
     kind: str
     start: Any
@@ -29,46 +33,66 @@ class Call:
 class Recorder:
     """Only the server's own thread is recorded. Another's work shows as time in whichever part waits for it."""
 
-    def __init__(self, sites: Sequence[Site], meter: Callable[[], Any], label_trace: bool = False) -> None:
-        self._sites, self._meter, self._label_trace = sites, meter, label_trace
-        self._thread, self._stack = threading.get_ident(), list[Call]()
+    def __init__(self, sites: Sequence[Site], meter: Callable[[], Any], *, label_trace: bool = False) -> None:
+        self._sites = sites
+        self._meter = meter
+        self._label_trace = label_trace
+        self._thread = threading.get_ident()
+        self._open_calls: list[Call] = []
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         with ExitStack() as stack:
             for site in self._sites:
-                own = attributes_of(site.holder)
-                before = {site.attribute: own[site.attribute]} if site.attribute in own else {}
-                own[site.attribute] = self._wrapped(getattr(site.holder, site.attribute), site)
-                stack.callback(own.update, before)
-                stack.callback(own.pop, site.attribute, None)
-            if (profiler := sys.modules.get("torch.autograd.profiler")) and not self._label_trace:
-                self._follow_spans(profiler.record_function, stack)
+                stack.enter_context(self._wrapping(site))
+            profiler = sys.modules.get("torch.autograd.profiler")
+            if profiler and not self._label_trace:
+                stack.enter_context(self._recording_spans(profiler.record_function))
             yield
 
     @contextmanager
     def request(self) -> Iterator[Call]:
-        self._stack = [root := Call("", "request", self._meter())]
+        root = Call("", "request", self._meter())
+        self._open_calls = [root]
         try:
             yield root
         finally:
             self._leave(root)
 
     def _enter(self, path: str, kind: str) -> Call | None:
+        if not self._open_calls or threading.get_ident() != self._thread:
+            return None
+        parent = self._open_calls[-1]
         # A part that calls itself, as through an alias, is one call.
-        if not self._stack or threading.get_ident() != self._thread or self._stack[-1].path == path:
+        if parent.path == path:
             return None
         call = Call(path, kind, self._meter())
-        self._stack[-1].children.append(call)
-        self._stack.append(call)
+        parent.children.append(call)
+        self._open_calls.append(call)
         return call
 
     def _leave(self, call: Call | None) -> None:
-        if call and call.end is None:
-            end = self._meter()
-            # A span that was left open ends with the part that opened it.
-            while call.end is None:
-                self._stack.pop().end = end
+        if call is None or call.end is not None:
+            return
+        end = self._meter()
+        # A span that was left open ends with the part that opened it.
+        while call.end is None:
+            self._open_calls.pop().end = end
+
+    @contextmanager
+    def _wrapping(self, site: Site) -> Iterator[None]:
+        """The wrapper goes straight into the object's `__dict__`, so that no `__setattr__` of the policy's runs."""
+        attributes = attributes_of(site.holder)
+        was_set = site.attribute in attributes
+        original = attributes.get(site.attribute)
+        attributes[site.attribute] = self._wrapped(getattr(site.holder, site.attribute), site)
+        try:
+            yield
+        finally:
+            if was_set:
+                attributes[site.attribute] = original
+            else:
+                attributes.pop(site.attribute, None)
 
     def _wrapped(self, function: Callable[..., Any], site: Site) -> Callable[..., Any]:
         torch = sys.modules.get("torch")
@@ -85,16 +109,26 @@ class Recorder:
 
         return wrapper
 
-    def _follow_spans(self, span_class: Any, stack: ExitStack) -> None:
-        enter, leave, open_spans = span_class.__enter__, span_class.__exit__, dict[int, list[Call | None]]()
+    @contextmanager
+    def _recording_spans(self, span_class: Any) -> Iterator[None]:
+        """A span is a `record_function` block in the user's code. Those that torch opens itself are left out."""
+        original_enter = span_class.__enter__
+        original_exit = span_class.__exit__
+        calls_by_span: dict[int, list[Call | None]] = defaultdict(list)
 
         def enter_span(span: Any) -> Any:
-            is_users = not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
-            open_spans.setdefault(id(span), []).append(self._enter(str(span.name), "span") if is_users else None)
-            return enter(span)
+            calling_module = sys._getframe(1).f_globals.get("__name__", "")
+            call = None
+            if not calling_module.startswith("torch."):
+                call = self._enter(str(span.name), "span")
+            calls_by_span[id(span)].append(call)
+            return original_enter(span)
 
-        def leave_span(span: Any, *error: Any) -> Any:
-            self._leave((open_spans.get(id(span)) or [None]).pop())
-            return leave(span, *error)
+        def exit_span(span: Any, *error: Any) -> Any:
+            calls = calls_by_span[id(span)]
+            if calls:
+                self._leave(calls.pop())
+            return original_exit(span, *error)
 
-        stack.enter_context(patch.multiple(span_class, __enter__=enter_span, __exit__=leave_span))
+        with patch.multiple(span_class, __enter__=enter_span, __exit__=exit_span):
+            yield

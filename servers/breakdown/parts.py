@@ -1,131 +1,207 @@
-"""From the calls of several requests, in milliseconds, to the tree of modules and the main parts."""
+"""Turns the calls of several requests, in milliseconds, into the tree of modules and the main parts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from vlaprof.protocols.breakdown import ModuleTime, Part
 from vlaprof.servers.breakdown.calls import Call
+from vlaprof.servers.breakdown.naming import parent_path, path_prefixes
 
-_MOST_PARTS, _LEAST_PART_SHARE = 8, 0.01
+_MOST_PARTS = 8
+_LEAST_PART_SHARE = 0.01
 _MOST_ROWS = 1000
-_STAGES = ("infer", "preprocess", "postprocess")
+
+
+class _Row(NamedTuple):
+    """A row of the tree of modules."""
+
+    path: str
+    kind: str
 
 
 def typical(requests: Sequence[Call]) -> list[Call]:
-    """Those around the median. Their means add up, which medians would not."""
+    """Returns the middle third by time. The means of their parts add up, which medians would not."""
     ordered = sorted(requests, key=_ms)
-    return ordered[len(ordered) // 3 : len(ordered) - len(ordered) // 3]
+    third = len(ordered) // 3
+    return ordered[third : len(ordered) - third]
 
 
-def module_tree(requests: Sequence[Call], copies: Mapping[str, int], sizes: Mapping[str, int]) -> list[ModuleTime]:
+def module_tree(
+    requests: Sequence[Call], copies: Mapping[str, int], parameter_bytes: Mapping[str, int]
+) -> list[ModuleTime]:
     """A module's time is that in which it or a module under it ran, so a container that is never called has one."""
-    total_ms: dict[tuple[str, str], float] = defaultdict(float)
-    calls: dict[tuple[str, str], float] = defaultdict(float)
-
-    def visit(call: Call, active: frozenset[tuple[str, str]]) -> None:
-        own = (call.path, call.kind)
-        keys = [(path, "module") for path in _lineage(call.path)] if call.kind == "module" else [own]
-        calls[own] += own not in active or call.kind == "module"
-        for key in (key for key in keys if key not in active):
-            total_ms[key] += _ms(call)
-        for child in call.children:
-            visit(child, active.union(keys))
-
-    for call in (call for request in requests for call in request.children):
-        visit(call, frozenset())
-    for path, kind in sorted(total_ms, key=lambda key: -key[0].count(".")):
-        if not calls[path, kind]:
-            below = (key for key in total_ms if key[1] == "module" and key[0].rpartition(".")[0] == path)
-            calls[path, kind] = max(calls[key] / copies.get(key[0], 1) for key in below)
-    least_ms = _LEAST_PART_SHARE * sum(map(_ms, requests))
-    kept = [key for key, ms in total_ms.items() if key[1] != "method" or (ms >= least_ms and key[0] != "infer")]
-    kept = sorted(kept, key=lambda key: -total_ms[key])[:_MOST_ROWS]
-    order = {path: place for place, (path, _) in reversed(list(enumerate(total_ms)))}
+    totals = _RowTotals()
+    for request in requests:
+        for call in request.children:
+            totals.add(call, running=frozenset())
+    totals.count_calls_of_containers(copies)
+    rows = totals.largest_rows(least_method_ms=_LEAST_PART_SHARE * _total_ms(requests))
     return [
         ModuleTime(
-            path=path,
-            kind=kind,
-            calls=_count(calls[path, kind] / len(requests)),
-            ms=round(total_ms[path, kind] / len(requests), 4),
-            parameter_bytes=sizes.get(path, 0) if kind == "module" else 0,
-            copies=copies.get(path, 1),
+            path=row.path,
+            kind=row.kind,
+            calls=_rounded_count(totals.calls[row] / len(requests)),
+            ms=round(totals.ms[row] / len(requests), 4),
+            parameter_bytes=parameter_bytes.get(row.path, 0) if row.kind == "module" else 0,
+            copies=copies.get(row.path, 1),
         )
-        for path, kind in sorted(kept, key=lambda key: [order.get(path, -1) for path in _lineage(key[0])])
+        for row in totals.in_running_order(rows)
     ]
 
 
-def in_modules_ms(call: Call) -> float:
-    return _ms(call) if call.kind == "module" else sum(map(in_modules_ms, call.children))
+class _RowTotals:
+    """Each row's time and calls over all the requests, in the order in which the rows first ran."""
 
+    def __init__(self) -> None:
+        self.ms: dict[_Row, float] = defaultdict(float)
+        self.calls: dict[_Row, float] = defaultdict(float)
 
-def opened_paths(requests: Sequence[Call]) -> set[str]:
-    """The parts that only hold the main ones: those that are most of a request, or that run a loop."""
-    opened, whole_ms = {""}, sum(map(_ms, requests))
-    while True:
-        for path, calls in _grouped([call for request in requests for call in main_calls(request, opened)]).items():
-            own_ms, inner = sum(map(_ms, calls)), _grouped([child for call in calls for child in call.children])
-            inner_ms = {name: sum(map(_ms, group)) for name, group in inner.items()}
-            has_loop = any(
-                "*" not in name.removeprefix(path) and len(inner[name]) >= 2 * len(calls) and ms > own_ms / 2
-                for name, ms in inner_ms.items()
-            )
-            is_most = own_ms >= (0.2 if has_loop else 0.9 if calls[0].kind == "module" else 0.5) * whole_ms
-            is_stack = len(inner) == 1 and min(inner).endswith("*") and calls[0].kind == "module"
-            is_wrapper = is_most and len(calls) <= len(requests) and sum(inner_ms.values()) > 0.3 * own_ms
-            if path == "infer" or (is_wrapper and not is_stack and path not in _STAGES):
-                opened.add(path)
-                break
-        else:
-            return opened
-
-
-def main_calls(call: Call, opened: Collection[str]) -> Iterator[Call]:
-    if call.path in opened:
+    def add(self, call: Call, running: frozenset[_Row]) -> None:
+        """The rows in `running` already have this call's time, from a call around it."""
+        own_row = _Row(call.path, call.kind)
+        rows = [own_row]
+        if call.kind == "module":
+            rows = [_Row(path, "module") for path in path_prefixes(call.path)]
+        if call.kind == "module" or own_row not in running:
+            self.calls[own_row] += 1
+        for row in rows:
+            if row not in running:
+                self.ms[row] += _ms(call)
         for child in call.children:
-            yield from main_calls(child, opened)
+            self.add(child, running.union(rows))
+
+    def count_calls_of_containers(self, copies: Mapping[str, int]) -> None:
+        """A container that is never called gets the count of its most called child."""
+        deepest_first = sorted(self.ms, key=lambda row: -row.path.count("."))
+        for row in deepest_first:
+            if self.calls[row]:
+                continue
+            children = [each for each in self.ms if each.kind == "module" and parent_path(each.path) == row.path]
+            self.calls[row] = max(self.calls[child] / copies.get(child.path, 1) for child in children)
+
+    def largest_rows(self, least_method_ms: float) -> list[_Row]:
+        rows = []
+        for row, total_ms in self.ms.items():
+            if row.kind != "method" or (total_ms >= least_method_ms and row.path != "infer"):
+                rows.append(row)
+        return sorted(rows, key=lambda row: -self.ms[row])[:_MOST_ROWS]
+
+    def in_running_order(self, rows: Iterable[_Row]) -> list[_Row]:
+        """Each row comes after its parent, and siblings come in the order in which they first ran."""
+        place_by_path: dict[str, int] = {}
+        for place, row in enumerate(self.ms):
+            place_by_path.setdefault(row.path, place)
+        return sorted(rows, key=lambda row: [place_by_path.get(path, -1) for path in path_prefixes(row.path)])
+
+
+def in_modules_ms(call: Call) -> float:
+    if call.kind == "module":
+        return _ms(call)
+    return sum(in_modules_ms(child) for child in call.children)
+
+
+def wrapper_paths(requests: Sequence[Call]) -> set[str]:
+    """Returns the parts that only hold the main ones, such as the whole model. Their children are shown instead."""
+    wrappers = {""}
+    while True:
+        groups = _main_calls_by_path(requests, wrappers)
+        found = [path for path, calls in groups.items() if _is_wrapper(path, calls, requests)]
+        if not found:
+            return wrappers
+        # Replacing one part by its children regroups the others, so they are judged again.
+        wrappers.add(found[0])
+
+
+def _is_wrapper(path: str, calls: Sequence[Call], requests: Sequence[Call]) -> bool:
+    if path == "infer":
+        return True
+    if path in ("preprocess", "postprocess") or len(calls) > len(requests):
+        return False
+    children: list[Call] = []
+    for call in calls:
+        children += call.children
+    children_by_path = _by_path(children)
+    is_module = calls[0].kind == "module"
+    is_stack_of_layers = is_module and len(children_by_path) == 1 and children[0].path.endswith("*")
+    if is_stack_of_layers or _total_ms(children) <= 0.3 * _total_ms(calls):
+        return False
+    if _runs_a_loop(path, calls, children_by_path):
+        least_share = 0.2
+    elif is_module:
+        least_share = 0.9
+    else:
+        least_share = 0.5
+    return _total_ms(calls) >= least_share * _total_ms(requests)
+
+
+def _runs_a_loop(path: str, calls: Sequence[Call], children_by_path: Mapping[str, Sequence[Call]]) -> bool:
+    """A part runs a loop if most of its time goes to a child that it calls repeatedly, as in denoising."""
+    for child_path, children in children_by_path.items():
+        is_repeated_layer = "*" in child_path.removeprefix(path)
+        if not is_repeated_layer and len(children) >= 2 * len(calls) and _total_ms(children) > _total_ms(calls) / 2:
+            return True
+    return False
+
+
+def main_calls(call: Call, wrappers: Collection[str]) -> Iterator[Call]:
+    if call.path in wrappers:
+        for child in call.children:
+            yield from main_calls(child, wrappers)
     else:
         yield call
 
 
-def main_parts(requests: Sequence[Call], opened: Collection[str], copies: Mapping[str, int]) -> dict[str, Part]:
-    """By the path under which they are called, in the order in which they run."""
-    groups = _grouped([call for request in requests for call in main_calls(request, opened)])
+def main_parts(requests: Sequence[Call], wrappers: Collection[str], copies: Mapping[str, int]) -> dict[str, Part]:
+    """The keys are the paths under which the parts are called, in the order in which they run."""
     parts = {
         path: Part(
             path=path.removesuffix(".*"),
-            calls=_count(len(calls) / len(requests) / copies.get(path, 1)),
-            ms=round(sum(map(_ms, calls)) / len(requests), 4),
+            calls=_rounded_count(len(calls) / len(requests) / copies.get(path, 1)),
+            ms=round(_total_ms(calls) / len(requests), 4),
         )
-        for path, calls in groups.items()
+        for path, calls in _main_calls_by_path(requests, wrappers).items()
     }
-    least_ms = _LEAST_PART_SHARE * sum(map(_ms, requests)) / len(requests)
+    least_ms = _LEAST_PART_SHARE * _total_ms(requests) / len(requests)
     largest = sorted(parts, key=lambda path: -parts[path].ms)[:_MOST_PARTS]
     return {path: part for path, part in parts.items() if path in largest and part.ms >= least_ms}
 
 
-def describe_the_tail(requests: Sequence[Call]) -> Iterator[str]:
-    """Names a part that only the slow requests run. L95 may be all its doing."""
-    usual, slowest = typical(requests), max(requests, key=_ms)
-    usual_paths = {call.path for request in usual for call in request.walk()}
-    rare = max((call for call in slowest.walk() if call.path not in usual_paths), key=_ms, default=None)
-    if rare and _ms(rare) > 0.2 * _ms(usual[0]):
-        yield f"These are the parts of a typical request. Some also run {rare.path}, which takes {_ms(rare):,.1f} ms."
+def note_on_rare_part(requests: Sequence[Call]) -> str | None:
+    """Names a part that only the slow requests run, since it alone may decide L95."""
+    usual = typical(requests)
+    usual_paths: set[str] = set()
+    for request in usual:
+        usual_paths.update(call.path for call in request.walk())
+    rare_calls = [call for call in max(requests, key=_ms).walk() if call.path not in usual_paths]
+    if not rare_calls:
+        return None
+    rare = max(rare_calls, key=_ms)
+    if _ms(rare) <= 0.2 * _ms(usual[0]):
+        return None
+    return f"These are the parts of a typical request. Some also run {rare.path}, which takes {_ms(rare):,.1f} ms."
 
 
 def _ms(call: Call) -> float:
     return float(call.end - call.start)
 
 
-def _count(mean: float) -> int | float:
+def _total_ms(calls: Iterable[Call]) -> float:
+    return sum(_ms(call) for call in calls)
+
+
+def _rounded_count(mean: float) -> int | float:
     return round(mean) if abs(mean - round(mean)) < 1e-6 else round(mean, 2)
 
 
-def _lineage(path: str) -> list[str]:
-    names = path.split(".")
-    return [".".join(names[:length]) for length in range(1, len(names) + 1)]
+def _main_calls_by_path(requests: Sequence[Call], wrappers: Collection[str]) -> dict[str, list[Call]]:
+    calls: list[Call] = []
+    for request in requests:
+        calls += main_calls(request, wrappers)
+    return _by_path(calls)
 
 
-def _grouped(calls: Sequence[Call]) -> dict[str, list[Call]]:
+def _by_path(calls: Sequence[Call]) -> dict[str, list[Call]]:
     groups: dict[str, list[Call]] = defaultdict(list)
     for call in calls:
         groups[call.path].append(call)

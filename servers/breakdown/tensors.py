@@ -3,75 +3,116 @@
 import mmap
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from vlaprof.protocols.breakdown import MemoryShare
 from vlaprof.protocols.control import AllocatorStats
 from vlaprof.protocols.protocol import precision_name
 from vlaprof.servers import runtime
-from vlaprof.servers.breakdown.naming import Names
+from vlaprof.servers.breakdown.naming import Names, parent_path, path_prefixes
 
 _MOST_PARTS = 6
+# A part with more than this share of the parameters is shown as its children.
+_DOMINANT_SHARE = 0.7
+
+_Kind = Literal["parameters", "buffers"]
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    kind: _Kind
+    module_path: str
+    dtype: str
+    device_type: str
+    size_bytes: int
 
 
 class Tensors:
     def __init__(self, names: Names, device: str) -> None:
+        tensors = list(_distinct_tensors(names))
+        device_type = device.partition(":")[0]
+        self._on_device = [tensor for tensor in tensors if tensor.device_type == device_type]
         self.parameter_bytes: Counter[str] = Counter()
-        """By path, with whatever is under it. A tensor that is shared counts at its first place."""
-        self._on_device: Counter[tuple[str, str, str]] = Counter()
-        seen = set()
-        for module, path in names.modules():
-            for kind, tensors in (("parameters", module._parameters), ("buffers", module._buffers)):
-                for tensor in (each for _, each in tensors.items() if each is not None):
-                    if (place := tensor.data_ptr() or id(tensor)) in seen:
-                        continue
-                    seen.add(place)
-                    size = tensor.numel() * tensor.element_size()
-                    steps = path.split(".")
-                    for length in range(1, len(steps) + 1) if kind == "parameters" else ():
-                        self.parameter_bytes[".".join(steps[:length])] += size
-                    if tensor.device.type == device.partition(":")[0]:
-                        self._on_device[kind, path, precision_name(str(tensor.dtype))] += size
+        """The size of the parameters under each path."""
+        for tensor in tensors:
+            if tensor.kind == "parameters":
+                for path in path_prefixes(tensor.module_path):
+                    self.parameter_bytes[path] += tensor.size_bytes
 
     def shares(self) -> list[MemoryShare]:
-        parts, sizes = self._main_holders(), Counter[tuple[str, str, str]]()
-        for (kind, path, dtype), size in self._on_device.items():
-            sizes[kind, next((part for part in parts if f"{path}.".startswith(f"{part}.")), ""), dtype] += size
+        parts = self._largest_parts()
+        sizes: Counter[tuple[_Kind, str | None, str]] = Counter()
+        for tensor in self._on_device:
+            sizes[tensor.kind, _part_holding(tensor.module_path, parts), tensor.dtype] += tensor.size_bytes
         return [
-            MemoryShare.model_validate({"kind": kind, "part": part or None, "dtype": dtype, "bytes": size})
-            for (kind, part, dtype), size in sizes.most_common()
-            if size
+            MemoryShare(kind=kind, part=part, dtype=dtype, bytes=size_bytes)
+            for (kind, part, dtype), size_bytes in sizes.most_common()
+            if size_bytes
         ]
 
-    def _main_holders(self) -> list[str]:
-        sizes = self.parameter_bytes
+    def _largest_parts(self) -> list[str]:
+        waiting = self._children_of("")
+        total_bytes = sum(self.parameter_bytes[path] for path in waiting)
+        parts = []
+        while waiting:
+            path = waiting.pop(0)
+            children = self._children_of(path)
+            is_dominant = self.parameter_bytes[path] > _DOMINANT_SHARE * total_bytes
+            if is_dominant and children and not any(_is_numbered(child) for child in children):
+                waiting += children
+            else:
+                parts.append(path)
+        return sorted(parts, key=lambda part: -self.parameter_bytes[part])[:_MOST_PARTS]
 
-        def under(parent: str) -> list[str]:
-            return [path for path in sizes if path and path.rpartition(".")[0] == parent]
+    def _children_of(self, parent: str) -> list[str]:
+        return [path for path in self.parameter_bytes if path and parent_path(path) == parent]
 
-        parts, whole = under(""), sum(sizes[path] for path in under(""))
-        for part in parts:
-            inner = under(part)
-            if (
-                sizes[part] > 0.7 * whole
-                and inner
-                and not any(each.rpartition(".")[2][0] in "*0123456789" for each in inner)
-            ):
-                parts += inner
-        leaves = [part for part in parts if not any(other.startswith(f"{part}.") for other in parts)]
-        return sorted(leaves, key=lambda part: -sizes[part])[:_MOST_PARTS]
+
+def _distinct_tensors(names: Names) -> Iterator[_Tensor]:
+    """A tensor that several modules share counts in the first of them."""
+    seen_addresses = set()
+    for module in names.modules():
+        tensors_by_kind = {"parameters": module.thing._parameters, "buffers": module.thing._buffers}
+        kind: _Kind
+        for kind in ("parameters", "buffers"):
+            for _, tensor in tensors_by_kind[kind].items():
+                if tensor is None:
+                    continue
+                address = tensor.data_ptr() or id(tensor)
+                if address in seen_addresses:
+                    continue
+                seen_addresses.add(address)
+                size_bytes = tensor.numel() * tensor.element_size()
+                yield _Tensor(kind, module.path, precision_name(str(tensor.dtype)), tensor.device.type, size_bytes)
+
+
+def _part_holding(module_path: str, parts: list[str]) -> str | None:
+    for part in parts:
+        if part in path_prefixes(module_path):
+            return part
+    return None
+
+
+def _is_numbered(path: str) -> bool:
+    name = path.rpartition(".")[2]
+    return name[0] in "*0123456789"
 
 
 def resident_bytes_at_rest() -> int | None:
     runtime.release_cache()
-    with suppress(OSError):
-        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-    return None
+    try:
+        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    except OSError:
+        return None
+    return resident_pages * mmap.PAGESIZE
 
 
-def on_a_gpu(stats: AllocatorStats, at_rest_bytes: int, weights_bytes: int) -> Iterator[MemoryShare]:
-    """The runtime's share is what M has beyond these."""
-    yield MemoryShare(kind="other_tensors", bytes=max(0, at_rest_bytes - weights_bytes))
-    yield MemoryShare(kind="activations", bytes=stats.allocated_peak_bytes - at_rest_bytes)
-    yield MemoryShare(kind="slack", bytes=stats.reserved_peak_bytes - stats.allocated_peak_bytes)
+def gpu_allocator_shares(stats: AllocatorStats, at_rest_bytes: int, weights_bytes: int) -> list[MemoryShare]:
+    """The profiler adds the runtime's share, which is what M has beyond these and the weights."""
+    return [
+        MemoryShare(kind="other_tensors", bytes=max(0, at_rest_bytes - weights_bytes)),
+        MemoryShare(kind="activations", bytes=stats.allocated_peak_bytes - at_rest_bytes),
+        MemoryShare(kind="slack", bytes=stats.reserved_peak_bytes - stats.allocated_peak_bytes),
+    ]

@@ -28,7 +28,8 @@ class DemoPolicy:
         check_settings(settings, ["size"])
         self._device = settings.device
         # Most CPUs emulate 16-bit arithmetic, many times slower.
-        precision = settings.precision or ("fp32" if self._device == "cpu" else "bf16")
+        default_precision = "fp32" if self._device == "cpu" else "bf16"
+        precision = settings.precision or default_precision
         self._dtype = getattr(torch, TORCH_DTYPE_NAMES[precision])
         self._steps = settings.integration_steps or 10
         self._horizon = settings.prediction_horizon or 50
@@ -51,14 +52,16 @@ class DemoPolicy:
         }
 
     def preprocess(self, observation: Observation) -> Batch:
-        images = [
-            torch.from_numpy(_as_rgb(frame)).to(self._device).permute(2, 0, 1).to(self._dtype) / 127.5 - 1
-            for image in observation["images"].values()
-            for frame in image.reshape(-1, *image.shape[-3:])
-        ]
+        images = []
+        for image in observation["images"].values():
+            # A camera with a history has several frames.
+            for frame in image.reshape(-1, *image.shape[-3:]):
+                pixels = torch.from_numpy(_as_rgb(frame)).to(self._device).permute(2, 0, 1)
+                images.append(pixels.to(self._dtype) / 127.5 - 1)
         text = torch.tensor(list(observation["instruction"].encode()), dtype=torch.long, device=self._device)
-        values = np.concatenate([each.ravel() for key, each in flattened(observation).items() if key.startswith(STATE)])
-        state = torch.from_numpy(np.resize(values, STATE_SLOTS)).to(self._device, self._dtype)
+        state_parts = [array.ravel() for key, array in flattened(observation).items() if key.startswith(STATE)]
+        state_values = np.resize(np.concatenate(state_parts), STATE_SLOTS)
+        state = torch.from_numpy(state_values).to(self._device, self._dtype)
         return images, text, state
 
     def infer(self, batch: Batch) -> Any:
@@ -68,25 +71,29 @@ class DemoPolicy:
 
 
 def _as_rgb(frame: np.ndarray) -> np.ndarray:
-    is_rgb = frame.shape[2] == 3 and frame.dtype == np.uint8
-    return frame if is_rgb else np.ascontiguousarray(frame[..., np.arange(3) % frame.shape[2]], np.uint8)
+    channels = frame.shape[2]
+    if channels == 3 and frame.dtype == np.uint8:
+        return frame
+    return np.ascontiguousarray(frame[..., np.arange(3) % channels], np.uint8)
 
 
 def seeded_weights_file(size: str) -> Path:
     file = demo_weights_file({"size": size})
-    if not file.exists():
-        with torch.device("meta"):
-            shapes = {name: tuple(tensor.shape) for name, tensor in DemoVla(SIZES[size]).state_dict().items()}
-        file.parent.mkdir(parents=True, exist_ok=True)
-        random = np.random.default_rng(0)
-        partial = file.with_suffix(f".{os.getpid()}.partial")
-        save_file({name: _seeded_tensor(name, shape, random) for name, shape in shapes.items()}, partial)
-        partial.replace(file)
+    if file.exists():
+        return file
+    with torch.device("meta"):
+        shapes = {name: tuple(tensor.shape) for name, tensor in DemoVla(SIZES[size]).state_dict().items()}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    partial = file.with_suffix(f".{os.getpid()}.partial")
+    save_file({name: _seeded_tensor(name, shape, random) for name, shape in shapes.items()}, partial)
+    partial.replace(file)
     return file
 
 
 def _seeded_tensor(name: str, shape: tuple[int, ...], random: np.random.Generator) -> Tensor:
     if len(shape) == 1:
-        return torch.full(shape, float(name.endswith("weight")), dtype=torch.bfloat16)
+        is_norm_scale = name.endswith("weight")
+        return torch.full(shape, 1.0 if is_norm_scale else 0.0, dtype=torch.bfloat16)
     uniform = torch.from_numpy(random.random(shape, dtype=np.float32))
     return uniform.sub_(0.5).mul_(2 / shape[1] ** 0.5).to(torch.bfloat16)

@@ -24,25 +24,29 @@ class Size:
 
 
 SIZES = {
-    "small": Size(32, 192, 2, 2, 128, 2),
-    "100m": Size(16, 768, 6, 7, 384, 4),
-    "1b": Size(16, 1536, 8, 24, 768, 12),
-    "3b": Size(14, 2560, 8, 28, 1024, 12),
-    "7b": Size(14, 4096, 6, 28, 1024, 12),
+    "small": Size(patch_px=32, width=192, vision_layers=2, language_layers=2, head_width=128, head_layers=2),
+    "100m": Size(patch_px=16, width=768, vision_layers=6, language_layers=7, head_width=384, head_layers=4),
+    "1b": Size(patch_px=16, width=1536, vision_layers=8, language_layers=24, head_width=768, head_layers=12),
+    "3b": Size(patch_px=14, width=2560, vision_layers=8, language_layers=28, head_width=1024, head_layers=12),
+    "7b": Size(patch_px=14, width=4096, vision_layers=6, language_layers=28, head_width=1024, head_layers=12),
 }
 
 
 class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
     def forward(self, tokens: Tensor, context: tuple[Tensor, Tensor] | None = None) -> Tensor:
         query, key, value = (_split_heads(part) for part in self.qkv(self.attention_norm(tokens)).chunk(3, -1))
         if context:
-            key, value = torch.cat([context[0], key], 2), torch.cat([context[1], value], 2)
+            context_key, context_value = context
+            key = torch.cat([context_key, key], 2)
+            value = torch.cat([context_value, value], 2)
         attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
         return cast(Tensor, tokens + self.mlp(self.mlp_norm(tokens)))
@@ -64,7 +68,7 @@ class DemoVla(nn.Module):
         self.velocity = nn.Sequential(nn.LayerNorm(size.head_width), nn.Linear(size.head_width, ACTION_DIM))
 
     def forward(self, images: list[Tensor], text: Tensor, state: Tensor, noise: Tensor, steps: int) -> Tensor:
-        views = [self.vision(_with_positions(self.patches(self._cut(image)))) for image in images]
+        views = [self.vision(_with_positions(self.patches(self._cut_into_patches(image)))) for image in images]
         prefix = torch.cat([*views, self.bytes(text)[None], self.state(state)[None, None]], 1)
         key, value = self.context(self.language(_with_positions(prefix))).chunk(2, -1)
         context = (_split_heads(key), _split_heads(value))
@@ -77,13 +81,12 @@ class DemoVla(nn.Module):
             actions = actions + self.velocity(tokens) / steps
         return actions[0]
 
-    def _cut(self, image: Tensor) -> Tensor:
-        """From (3, height, width) to (1, patches, pixels)."""
+    def _cut_into_patches(self, image: Tensor) -> Tensor:
+        """Turns the shape (3, height, width) into (1, patches, pixels)."""
         patch = self.patch_px
         padded = functional.pad(image, (0, -image.shape[2] % patch, 0, -image.shape[1] % patch))
-        return (
-            padded.unfold(1, patch, patch).unfold(2, patch, patch).permute(1, 2, 0, 3, 4).reshape(1, -1, 3 * patch**2)
-        )
+        grid = padded.unfold(1, patch, patch).unfold(2, patch, patch)
+        return grid.permute(1, 2, 0, 3, 4).reshape(1, -1, 3 * patch**2)
 
 
 def _split_heads(tokens: Tensor) -> Tensor:
@@ -91,7 +94,8 @@ def _split_heads(tokens: Tensor) -> Tensor:
 
 
 def _with_positions(tokens: Tensor) -> Tensor:
-    count, half = tokens.shape[1], tokens.shape[2] // 2
+    count = tokens.shape[1]
+    half = tokens.shape[2] // 2
     rates = torch.exp(torch.arange(half, device=tokens.device) * (-math.log(10_000) / half))
     angles = torch.arange(count, device=tokens.device)[:, None] * rates
     return tokens + torch.cat([angles.sin(), angles.cos()], -1).to(tokens.dtype)

@@ -11,6 +11,7 @@ from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Camera, precision_name
 from vlaprof.servers.policies import lerobot_loading
 from vlaprof.servers.policies.lerobot_inputs import RobotInputs
+from vlaprof.servers.policies.lerobot_weights import load_model
 from vlaprof.servers.policies.loading import TORCH_DTYPE_NAMES, Settings, check_settings
 
 
@@ -18,10 +19,12 @@ class LeRobotPolicy:
     def __init__(self, settings: Settings, cameras: dict[str, Camera] | None) -> None:
         check_settings(settings, known_options=["trust_remote_code"])
         folder = str(settings.checkpoint)
-        self._config = config = lerobot_loading.load_config(folder, settings)
-        # As in LeRobot's own scripts for evaluating and for running a robot.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-        self._loaded = lerobot_loading.load_model(folder, config)
+        config = lerobot_loading.load_config(folder, settings)
+        self._config = config
+        # LeRobot's own scripts for evaluating and for running a robot do the same.
+        torch.backends.cuda.matmul.allow_tf32 = True
+        torch.backends.cudnn.allow_tf32 = True
+        self._loaded = load_model(folder, config)
         self.policy = self._loaded.policy
         self._preprocessor, self._postprocessor = lerobot_loading.load_processors(folder, config)
         self._device = torch.device(settings.device)
@@ -29,18 +32,21 @@ class LeRobotPolicy:
             raise PolicyError(f"LeRobot did not put the policy on {settings.device}.")
         self._autocast = self._apply_precision(settings.precision)
         if config.type == "tdmpc":
-            _show_tdmpc_its_camera(self.policy)
+            _add_camera_key_for_tdmpc(self.policy)
         self._inputs = RobotInputs(config, self._preprocessor, cameras)
 
     def _apply_precision(self, asked: str | None) -> torch.dtype | None:
-        """The dtype to autocast to, if any. Casting down breaks policies that make float32 tensors."""
+        """Returns the dtype to autocast to, if any. Cast weights would break policies that make float32 tensors."""
         if asked == "fp32":
             self.policy.float()
             return None
         if asked is None:
-            # As in LeRobot's own control loop.
+            # LeRobot's own control loop does the same.
             return torch.float16 if self._config.use_amp and self._device.type == "cuda" else None
-        return None if asked == self._main_parameter_dtype() else getattr(torch, TORCH_DTYPE_NAMES[asked])
+        if asked == self._main_parameter_dtype():
+            return None
+        dtype: torch.dtype = getattr(torch, TORCH_DTYPE_NAMES[asked])
+        return dtype
 
     def _parameters_by_dtype(self) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -76,14 +82,15 @@ class LeRobotPolicy:
     def preprocess(self, observation: Observation) -> Any:
         frame = self._inputs.frame(observation)
         batch = prepare_observation_for_inference(frame, self._device, observation["instruction"])
-        return self._preprocessor(self._inputs.under_the_robots_keys(batch))
+        return self._preprocessor(self._inputs.with_robot_keys(batch))
 
     def infer(self, batch: Any) -> Any:
         try:
             with torch.autocast(self._device.type, self._autocast, enabled=self._autocast is not None):
                 return self._fresh_chunk(batch)
         except KeyError as error:
-            if error.args[0] not in self._config.image_features.keys() - batch.keys():
+            missing_cameras = self._config.image_features.keys() - batch.keys()
+            if not error.args or error.args[0] not in missing_cameras:
                 raise
             raise PolicyError(
                 f"LeRobot's '{self._config.type}' policy needs all its cameras, and was not sent {error}. "
@@ -98,15 +105,21 @@ class LeRobotPolicy:
             queue.clear()
             return torch.stack([policy.select_action(batch), *queue], dim=1)
         if self._config.type == "lingbot_va":
-            # It collects frames as it hands out a chunk's actions. An episode's first chunk is shorter.
-            actions = [_actions_in(policy.select_action(batch))]
-            while policy._action_queue:
-                actions.append(_actions_in(policy.select_action(batch)))
-            return torch.stack(actions + actions[-1:] * (self._config.chunk_size - len(actions)), dim=1)
+            return self._fresh_lingbot_chunk(batch)
         try:
             return _actions_in(policy.predict_action_chunk(batch))
         except NotImplementedError:
             return _actions_in(policy.select_action(batch)).unsqueeze(1)
+
+    def _fresh_lingbot_chunk(self, batch: Any) -> Any:
+        """This policy collects frames as it hands out a chunk's actions, so each action must be asked for."""
+        actions = [_actions_in(self.policy.select_action(batch))]
+        while self.policy._action_queue:
+            actions.append(_actions_in(self.policy.select_action(batch)))
+        # An episode's first chunk is shorter than the others.
+        while len(actions) < self._config.chunk_size:
+            actions.append(actions[-1])
+        return torch.stack(actions, dim=1)
 
     def _keeps_history(self) -> bool:
         queues = getattr(self.policy, "_queues", None) or {}
@@ -116,15 +129,16 @@ class LeRobotPolicy:
         return self._postprocessor(chunk.float())[0]
 
 
-def _show_tdmpc_its_camera(policy: Any) -> None:
-    """It keeps its image as `observation.image`, and its encoder then looks under the camera's own name."""
+def _add_camera_key_for_tdmpc(policy: Any) -> None:
+    """TD-MPC keeps its image as `observation.image`, and its encoder then looks under the camera's own name."""
 
     def rename(_: Any, arguments: tuple[dict[str, Any]]) -> dict[str, Any]:
-        return dict.fromkeys(policy.config.image_features, arguments[0]["observation.image"]) | arguments[0]
+        batch = arguments[0]
+        return dict.fromkeys(policy.config.image_features, batch["observation.image"]) | batch
 
     policy.model._encoder.register_forward_pre_hook(rename)
 
 
 def _actions_in(output: Any) -> Any:
-    """From 0.7, a policy may return its other predictions beside them."""
+    """From LeRobot 0.7, a policy may return other predictions beside its actions."""
     return output["action"] if isinstance(output, dict) else output

@@ -20,7 +20,7 @@ TORCH_DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 @dataclass(frozen=True)
 class Settings:
-    """A setting that nobody gave is None."""
+    """What a policy's `load` function is given. A setting that the user did not give is None."""
 
     device: str
     precision: str | None
@@ -33,43 +33,55 @@ class Settings:
 
 
 def check_settings(settings: Settings, known_options: Collection[str]) -> None:
-    """For the built-in policies, once they have imported torch."""
+    """The built-in policies call this once they have imported torch."""
     for key in settings.options:
         if key not in known_options:
-            raise InputError(f"This policy has no option '{key}'{suggest(key, known_options) or ': it has none'}.")
+            hint = suggest(key, known_options) or ": it has none"
+            raise InputError(f"This policy has no option '{key}'{hint}.")
     if settings.device != "cpu" and gpu_problem():
         raise PolicyError("The policy cannot use its device.")
 
 
 def load_policy(spec: ServerSpec) -> Any:
-    source, protocol = spec.source, spec.protocol
-    settings = Settings(
-        device=spec.device,
-        precision=protocol.precision,
-        integration_steps=protocol.integration_steps,
-        prediction_horizon=protocol.prediction_horizon,
-        execution_horizon=protocol.execution_horizon,
-        checkpoint=next(iter(source.checkpoints), None),
-        checkpoints=source.checkpoints,
-        options=dict(source.options),
-    )
-    # Imported on demand: a user's policy may have neither torch nor LeRobot.
-    if source.kind == "demo":
+    settings = _settings(spec)
+    # These are imported on demand, because a user's policy may have neither torch nor LeRobot.
+    if spec.source.kind == "demo":
         from vlaprof.servers.policies.demo import DemoPolicy
 
-        # It takes any cameras, so those that it is measured with are its own.
-        return DemoPolicy(
-            settings, resolve(protocol, Description(), spec.default_inputs).protocol if spec.measured else None
-        )
-    if source.kind == "lerobot":
+        if not spec.measured:
+            return DemoPolicy(settings)
+        # The demo takes any cameras, so it reports those that it is measured with.
+        return DemoPolicy(settings, resolve(spec.protocol, Description(), spec.default_inputs).protocol)
+    if spec.source.kind == "lerobot":
         from vlaprof.servers.policies.lerobot_policy import LeRobotPolicy
 
-        return LeRobotPolicy(settings, protocol.cameras)
-    if spec.object_fd is not None:
-        policy = _receive(spec.object_fd)
-        policy = policy(settings) if isinstance(policy, type) or not hasattr(policy, "infer") else policy
-    else:
+        return LeRobotPolicy(settings, spec.protocol.cameras)
+    return _load_users_policy(spec, settings)
+
+
+def _settings(spec: ServerSpec) -> Settings:
+    checkpoints = spec.source.checkpoints
+    return Settings(
+        device=spec.device,
+        precision=spec.protocol.precision,
+        integration_steps=spec.protocol.integration_steps,
+        prediction_horizon=spec.protocol.prediction_horizon,
+        execution_horizon=spec.protocol.execution_horizon,
+        checkpoint=checkpoints[0] if checkpoints else None,
+        checkpoints=checkpoints,
+        options=dict(spec.source.options),
+    )
+
+
+def _load_users_policy(spec: ServerSpec, settings: Settings) -> Any:
+    source = spec.source
+    if spec.object_fd is None:
         policy = load_from_file(str(source.path), source.function, settings)
+    else:
+        policy = _unpickle(spec.object_fd)
+        is_factory = isinstance(policy, type) or not hasattr(policy, "infer")
+        if is_factory:
+            policy = policy(settings)
     if not callable(getattr(policy, "infer", None)):
         raise PolicyError(
             f"{source.function}() returned {type(policy).__name__}, which has no infer(observation) method. "
@@ -78,8 +90,8 @@ def load_policy(spec: ServerSpec) -> Any:
     return policy
 
 
-def _receive(descriptor: int) -> Any:
-    """The only pickle that is ever read. The user's own process has just written it."""
+def _unpickle(descriptor: int) -> Any:
+    """This is the only pickle that is ever read. The user's own process has just written it."""
     import cloudpickle
 
     with os.fdopen(descriptor, "rb") as file:
@@ -89,7 +101,7 @@ def _receive(descriptor: int) -> Any:
 
 def load_from_file(path: str, function: str, settings: Settings) -> Any:
     file = Path(path)
-    clashes = _hidden_neighbours(file)
+    clashing_names = _neighbours_already_imported(file)
     sys.path.insert(0, str(file.parent))
     sys.argv = [path]
     try:
@@ -100,11 +112,13 @@ def load_from_file(path: str, function: str, settings: Settings) -> Any:
             )
         return getattr(module, function)(settings)
     except (ImportError, AttributeError) as error:
-        if clash := next((name for name in clashes if f"'{name}'" in str(error)), None):
-            raise PolicyError(
-                f"The policy's own module '{clash}' has the name of one that the server had already imported, "
-                f"so the policy got the wrong one ({error}). Rename yours."
-            ) from error
+        for name in clashing_names:
+            # Python quotes the module's name in both of these errors.
+            if f"'{name}'" in str(error):
+                raise PolicyError(
+                    f"The policy's own module '{name}' has the name of one that the server had already imported, "
+                    f"so the policy got the wrong one ({error}). Rename yours."
+                ) from error
         raise
 
 
@@ -112,12 +126,14 @@ def _import(file: Path) -> ModuleType:
     name = "vlaprof_user_policy" if file.stem in sys.modules or "." in file.stem else file.stem
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     spec.loader.exec_module(module)
     return module
 
 
-def _hidden_neighbours(file: Path) -> list[str]:
+def _neighbours_already_imported(file: Path) -> list[str]:
+    """The modules beside `file` that it cannot import, because another module has taken their name."""
     names = [module.stem for module in file.parent.glob("*.py")]
     names += [marker.parent.name for marker in file.parent.glob("*/__init__.py")]
     return [name for name in names if name in sys.modules]

@@ -10,7 +10,17 @@ from vlaprof.servers.policies.loading import Settings
 
 
 def infer(preset="robotwin", precision=None, steps=None):
-    policy = DemoPolicy(Settings("cpu", precision, steps, None, None, None, (), {}))
+    settings = Settings(
+        device="cpu",
+        precision=precision,
+        integration_steps=steps,
+        prediction_horizon=None,
+        execution_horizon=None,
+        checkpoint=None,
+        checkpoints=(),
+        options={},
+    )
+    policy = DemoPolicy(settings)
     batch = policy.preprocess(FixedInputs(load_protocol(preset)).timed(0))
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         return policy.infer(batch), counter.get_total_flops()
