@@ -1,5 +1,6 @@
 """The service with 5,000 records, and its jobs' L95 against the command line's while it is being watched."""
 
+import json
 import statistics
 import subprocess
 import sys
@@ -13,8 +14,9 @@ from pathlib import Path
 import httpx
 from support import POLICY, printed_url, run
 
-from vlaprof.profiler.record.record import seal, to_json, verify
+from vlaprof.profiler.record.record import seal, to_json
 from vlaprof.profiler.record.schema import Evidence
+from vlaprof.profiler.record.store import parse_record
 
 RECORDS = 5000
 ROUNDS = 5
@@ -23,7 +25,7 @@ WAITS = {"sleep_ms": 20, "jitter": 0.05}
 
 
 def fill(folder):
-    record = verify(run(folder, POLICY, "--launches", 3, "--requests", 100))
+    record = parse_record(json.dumps(run(folder, POLICY, "--launches", 3, "--requests", 100)).encode(), "the run")
     fields = {key: getattr(record, key) for key in Evidence.model_fields}
     for number in range(RECORDS - 1):
         changes = {"name": f"checkpoint-{number}", "created": record.created - timedelta(hours=number)}

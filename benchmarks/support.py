@@ -11,7 +11,7 @@ from pathlib import Path
 from vlaprof.profiler.measure.devices.selection import open_target
 from vlaprof.profiler.measure.own_server import listen, plan_server, start_server
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 
 POLICY = Path(__file__).with_name("known_policy.py")
 

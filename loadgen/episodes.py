@@ -17,35 +17,42 @@ def ends_unlike_whole_episodes(
     sender: Sender, timed: Sequence[Sample], may_finish: bool, between: Callable[[], None]
 ) -> bool:
     """Call it straight after the timed requests. A change counts only if a reset undoes it, which noise would not."""
-    length = sender.reset_every or 1
-    done, latencies_ms = sender.sent_since_reset % length, [sample.request_ms for sample in timed]
-    if not len(timed) % length or min(length, len(timed)) < 2 * _COMPARED:
+    episode = sender.inputs.episode_requests
+    if len(timed) % episode == 0 or min(episode, len(timed)) < 2 * _COMPARED:
         return False
-
-    def send(count: int) -> list[float]:
-        sent_ms: list[float] = []
-        for _ in range(count):
-            sent_ms.append(sender.send_spare().request_ms)
-            between()
-        return sent_ms
-
-    quarter = len(timed) // 4
-    if len(timed) > length or not _differ(
-        median(latencies_ms[quarter : -2 * quarter]), median(latencies_ms[-quarter:])
-    ):
-        if not may_finish or length - done > _MOST_EXTRA_TIME * len(timed):
+    latencies_ms = [sample.request_ms for sample in timed]
+    if len(timed) > episode or not _changed_while_timed(latencies_ms):
+        rest = episode - sender.sent_since_reset % episode
+        if not may_finish or rest > _MOST_EXTRA_TIME * len(timed):
             return False
         timed_p95_ms = _p95(latencies_ms)
-        latencies_ms += send(length - done)
+        latencies_ms += _send(sender, rest, between)
         if not _differ(timed_p95_ms, _p95(latencies_ms)):
             return False
     sender.reset()
-    start_ms, end_ms, again_ms = latencies_ms[:_COMPARED], latencies_ms[-_COMPARED:], send(_COMPARED)
-    # One request of each group may have been disturbed.
-    starts_ms = sorted(start_ms)[:-1] + sorted(again_ms)[:-1]
-    ends_ms = sorted(end_ms)[:-1]
+    after_reset_ms = _send(sender, _COMPARED, between)
+    starts_ms = _without_the_slowest(latencies_ms[:_COMPARED]) + _without_the_slowest(after_reset_ms)
+    ends_ms = _without_the_slowest(latencies_ms[-_COMPARED:])
     is_apart = max(starts_ms) < min(ends_ms) or max(ends_ms) < min(starts_ms)
     return is_apart and _differ(median(starts_ms), median(ends_ms))
+
+
+def _changed_while_timed(latencies_ms: list[float]) -> bool:
+    quarter = len(latencies_ms) // 4
+    return _differ(median(latencies_ms[quarter : -2 * quarter]), median(latencies_ms[-quarter:]))
+
+
+def _send(sender: Sender, count: int, between: Callable[[], None]) -> list[float]:
+    latencies_ms = []
+    for _ in range(count):
+        latencies_ms.append(sender.send_spare().request_ms)
+        between()
+    return latencies_ms
+
+
+def _without_the_slowest(latencies_ms: list[float]) -> list[float]:
+    """One request of each group may have been disturbed."""
+    return sorted(latencies_ms)[:-1]
 
 
 def _differ(one_ms: float, other_ms: float) -> bool:

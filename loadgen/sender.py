@@ -10,7 +10,7 @@ from statistics import median
 from vlaprof.loadgen.client import Client, ReplyValidator
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.observation import Observation
-from vlaprof.protocols.protocol import MAX_REQUESTS
+from vlaprof.protocols.protocol import MAX_REQUESTS, ResetMode
 
 EXTRA_TIME_S = 30.0
 _STEADY_SHARE = 0.05
@@ -30,7 +30,8 @@ class Schedule:
     """A late request does not move the ones after it, so a rate that is missed shows as growing lateness."""
 
     def __init__(self, clock: Clock, rate_hz: float) -> None:
-        self._clock, self._period_s = clock, 1 / rate_hz
+        self._clock = clock
+        self._period_s = 1 / rate_hz
         self._due_s = clock.now_s()
 
     def wait(self, replied_s: float) -> float:
@@ -60,20 +61,33 @@ class Sample:
         return self.cuda_stage_ms.get("model", self.stage_ms.get("model", without_encoding_ms))
 
 
+@dataclass(frozen=True, slots=True)
+class SentRequest:
+    """A timed request."""
+
+    sample: Sample
+    index: int
+    """Of its observation."""
+    robot: int | None = None
+    """Which one sent it, if there were several."""
+    own_delay_ms: float | None = None
+    """With several robots: the part of its lateness that was ours, and not the wait for the last reply."""
+
+
 class Sender:
     def __init__(self, client: Client, inputs: FixedInputs, clock: Clock, timeout_s: float) -> None:
-        self.clock, self.inputs, self.timeout_s = clock, inputs, timeout_s
+        self.client = client
+        self.inputs = inputs
+        self.clock = clock
+        self.timeout_s = timeout_s
+        self.reset_mode: ResetMode = "never"
         self.validator = ReplyValidator()
         self.request_bytes: int | None = None
         self.untimed: list[Sample] = []
-        self.reset_every: int | None = None
-        """The number of requests between resets. None for a policy that is never reset."""
-        self.follows_episodes = False
-        """Whether the timed requests are reset where the inputs' episodes begin, whatever their length."""
-        self.client = client
         self.sent_since_reset = 0
         self._schedule: Schedule | None = None
-        self._replied_s, self._spares = 0.0, 0
+        self._replied_s = 0.0
+        self._spares = 0
 
     def pace(self, rate_hz: float | None) -> None:
         """Starts a fresh schedule, or with None sends back to back."""
@@ -112,10 +126,14 @@ class Sender:
         self.sent_since_reset = 0
 
     def reset_if_due(self) -> bool:
-        is_due = self.reset_every is not None and self.sent_since_reset >= self.reset_every
-        if is_due:
-            self.reset()
-        return is_due
+        """Goes by the number of requests since the last reset, whatever they were."""
+        if self.reset_mode == "never":
+            return False
+        due_after = 1 if self.reset_mode == "every_request" else self.inputs.episode_requests
+        if self.sent_since_reset < due_after:
+            return False
+        self.reset()
+        return True
 
 
 def warm_up(sender: Sender, least_requests: int, between: Callable[[], None]) -> bool:
@@ -137,19 +155,18 @@ def warm_up(sender: Sender, least_requests: int, between: Callable[[], None]) ->
 
 
 def _is_steady(latencies_ms: list[float], window: int) -> bool:
-    earlier_ms, later_ms = median(latencies_ms[-2 * window : -window]), median(latencies_ms[-window:])
+    earlier_ms = median(latencies_ms[-2 * window : -window])
+    later_ms = median(latencies_ms[-window:])
     return abs(earlier_ms - later_ms) <= max(_STEADY_SHARE * later_ms, _STEADY_FLOOR_MS)
 
 
 def send_timed(sender: Sender, rate_hz: float | None = None) -> Iterator[Sample]:
     """Without end. Whatever the caller does between two samples is outside every timed span."""
-    if sender.reset_every:
-        sender.reset()
     sender.pace(rate_hz)
     for index in itertools.count():
-        if not sender.follows_episodes:
-            sender.reset_if_due()
-        elif index and sender.inputs.begins_episode(index):
+        # By the index, so that untimed requests in between cannot move a reset.
+        begins_episode = sender.reset_mode == "every_episode" and sender.inputs.begins_episode(index)
+        if begins_episode or sender.reset_mode == "every_request":
             sender.reset()
         observation = sender.inputs.timed(index)
         # Our own garbage is collected between requests. The server's is left alone: it is part of the policy.

@@ -7,24 +7,30 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import cloudpickle
 from pydantic import Field
 
 from vlaprof.common.errors import InputError, PolicyError, VlaprofError
+from vlaprof.common.folders import expand_home
+from vlaprof.common.messages import as_key
 from vlaprof.profiler.compare import comparison
 from vlaprof.profiler.compare.comparability import conditions
 from vlaprof.profiler.compare.comparison import Comparison
-from vlaprof.profiler.jobs.worker import Ending, Worker
-from vlaprof.profiler.measure.measurement import Order
+from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.jobs.worker import Worker
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.report.terminal import ProgressLine
 from vlaprof.profiler.report.words import checkpoint_of
-from vlaprof.profiler.spec import read_pair, read_rules, read_spec, respell
+from vlaprof.profiler.spec.pair import read_pair
+from vlaprof.profiler.spec.rules import read_rules
+from vlaprof.profiler.spec.run import read_spec
 
 RecordOrPath = Record | str | os.PathLike[str]
 
@@ -44,29 +50,29 @@ def measure(policy: Any, *, progress: bool = False, **settings: Any) -> Record:
     Raises InputError for bad input, and PolicyError, with the incomplete `record`, if the policy fails.
     """
     with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
-        name, pickled = _stand_in(policy, settings.get("python"), Path(scratch))
-        order = Order(spec=read_spec({**settings, "policy": name}), pickled_policy=pickled)
-        return cast(Record, _carry_out(order, Path(scratch), progress).record)
+        sent = _sendable(policy, settings.get("python"), Path(scratch))
+        order = Order(spec=read_spec({**settings, "policy": sent.name}), pickled_policy=sent.pickle_file)
+        return _measure_one(order, Path(scratch), progress)
 
 
 def attach(url: str, *, api: str, progress: bool = False, **settings: Any) -> Record:
     """Measures another project's policy server. The keywords are the flags of `vlaprof attach`; see `measure`."""
     with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
         order = Order(spec=read_spec({**settings, "url": url, "api": api}))
-        return cast(Record, _carry_out(order, Path(scratch), progress).record)
+        return _measure_one(order, Path(scratch), progress)
 
 
 def load(path: str | os.PathLike[str]) -> Record:
     """Reads a record and verifies it. Raises CheckError if it was changed after it was written."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A record or its path is needed, and {type(path).__name__} was given.")
-    return read_record(Path(path).expanduser())
+    return read_record(expand_home(path))
 
 
 def compare(old: RecordOrPath, new: RecordOrPath, **rules: Any) -> Comparison:
     """Tells whether `new` is slower than `old`. The keywords are `tolerance`, `stat`, `max_action_error` and `vary`."""
     with _in_keywords():
-        return comparison.compare(_record(old), _record(new), read_rules(rules))
+        return comparison.compare(_record(old), _record(new), read_rules(rules), as_key)
 
 
 def ab(
@@ -81,40 +87,49 @@ def ab(
 ) -> PairComparison:
     """Measures two policies in turns, and compares them. `old` and `new` hold the settings of one side alone.
 
-    The other keywords are those of `measure` and of `compare`.
+    The other keywords are those of `compare`, and those of `measure` apart from the budgets, `robots` and
+    `prometheus_file`.
     """
     with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
-        policies = [
-            _stand_in(each, settings.get("python"), Path(scratch))
-            for each in (old_policy, old_policy if new_policy is None else new_policy)
-        ]
-        sides = [{"policy": name, **(own or {})} for (name, _), own in zip(policies, (old, new), strict=True)]
-        before, after, rules = read_pair(settings | {"out": settings.get("out") or scratch}, *sides)
-        baseline = Order(spec=before, pickled_policy=policies[0][1])
-        ending = _carry_out(
-            Order(spec=after, pickled_policy=policies[1][1], baseline=baseline, rules=rules), Path(scratch), progress
+        sent_old = _sendable(old_policy, settings.get("python"), Path(scratch))
+        sent_new = sent_old if new_policy is None else _sendable(new_policy, settings.get("python"), Path(scratch))
+        old_spec, new_spec, rules = read_pair(
+            settings | {"out": settings.get("out") or scratch},
+            {"policy": sent_old.name, **(old or {})},
+            {"policy": sent_new.name, **(new or {})},
         )
-        if not ending.comparison or not ending.baseline:
-            raise InputError(ending.error)
-        return PairComparison(**dict(ending.comparison), records=(ending.baseline.record, ending.record))
+        baseline = Order(spec=old_spec, pickled_policy=sent_old.pickle_file)
+        order = Order(spec=new_spec, pickled_policy=sent_new.pickle_file, baseline=baseline, rules=rules)
+        ending = _run_in_a_worker(order, progress)
+        assert ending.record and ending.baseline and ending.baseline.record
+        records = (ending.baseline.record, ending.record)
+        # Compared again, for sentences that name the settings as keywords.
+        compared = comparison.compare(*records, rules, as_key)
+        if ending.error and settings.get("out"):
+            warnings.warn(ending.error.spelled(as_key), stacklevel=2)
+        return PairComparison(**dict(compared), records=records)
 
 
-def table(records: Iterable[RecordOrPath]) -> list[dict[str, Any]]:
+def table(records: RecordOrPath | Iterable[RecordOrPath]) -> list[dict[str, Any]]:
     """A flat dict for each record, for a DataFrame or a CSV file. An absent figure is None."""
-    loaded = [_record(record) for record in ([records] if isinstance(records, RecordOrPath.__args__[:2]) else records)]
-    figures = dict.fromkeys([*HEADLINES, *(key for record in loaded for key in record.metrics())])
-    return [
-        {
-            **record.model_dump(include={"name", "id", "created", "status"}),
-            "passed": record.passed,
-            "policy": record.policy.source,
-            "checkpoint": checkpoint_of(record),
-            **{key: value for key, value in conditions(record).items() if key != "layout"},
-            **{f"options.{key}": value for key, value in record.policy.options.items()},
-            **(figures | record.metrics()),
-        }
-        for record in loaded
-    ]
+    if isinstance(records, Record | str | os.PathLike):
+        records = [records]
+    loaded = [_record(record) for record in records]
+    no_figures = dict.fromkeys(HEADLINES)
+    for record in loaded:
+        no_figures |= dict.fromkeys(record.metrics())
+    return [_description(record) | no_figures | record.metrics() for record in loaded]
+
+
+def _description(record: Record) -> dict[str, Any]:
+    return {
+        **record.model_dump(include={"name", "id", "created", "status"}),
+        "passed": record.passed,
+        "policy": record.policy.source,
+        "checkpoint": checkpoint_of(record),
+        **{key: value for key, value in conditions(record).items() if key != "layout"},
+        **{f"options.{key}": value for key, value in record.policy.options.items()},
+    }
 
 
 def _record(given: RecordOrPath) -> Record:
@@ -126,14 +141,21 @@ def _in_keywords() -> Iterator[None]:
     try:
         yield
     except VlaprofError as error:
-        error.args = (respell(str(error), "key"),)
+        error.args = (error.message.spelled(as_key),)
         raise error from None
 
 
-def _stand_in(policy: Any, python: Any, scratch: Path) -> tuple[Any, str | None]:
-    """What names the policy in a spec, and for one from this process, the file that holds it."""
+@dataclass(frozen=True)
+class _SendablePolicy:
+    name: str | os.PathLike[str]
+    """What stands for it in a spec."""
+    pickle_file: str | None = None
+    """For a policy from this process."""
+
+
+def _sendable(policy: Any, python: Any, scratch: Path) -> _SendablePolicy:
     if isinstance(policy, str | os.PathLike):
-        return policy, None
+        return _SendablePolicy(policy)
     # A torch module is callable too, and is no `load` function.
     if not hasattr(policy, "infer") and (not callable(policy) or hasattr(policy, "forward")):
         raise InputError(
@@ -141,7 +163,8 @@ def _stand_in(policy: Any, python: Any, scratch: Path) -> tuple[Any, str | None]
         )
     # Another interpreter has its own packages, and needs only the folders with the caller's own modules.
     folders = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
-    folders = [entry for entry in folders if not python or not entry.startswith((sys.prefix, sys.base_prefix))]
+    if python:
+        folders = [entry for entry in folders if not entry.startswith((sys.prefix, sys.base_prefix))]
     descriptor, path = tempfile.mkstemp(dir=scratch)
     with os.fdopen(descriptor, "wb") as file:
         file.write(f"{json.dumps(folders)}\n".encode())
@@ -153,24 +176,28 @@ def _stand_in(policy: Any, python: Any, scratch: Path) -> tuple[Any, str | None]
                 f"The policy cannot be sent to a fresh server ({type(error).__name__}: {error}). "
                 "Pass a load(settings) function that builds it instead."
             ) from error
-    return getattr(policy, "__name__", type(policy).__name__), path
+    return _SendablePolicy(getattr(policy, "__name__", type(policy).__name__), path)
 
 
-def _carry_out(order: Order, scratch: Path, progress: bool) -> Ending:
-    """In a worker, because the caller's own threads would add to the latency."""
+def _measure_one(order: Order, scratch: Path, progress: bool) -> Record:
+    out = order.spec.out
+    ending = _run_in_a_worker(order.changed(spec=order.spec.changed(out=out or str(scratch))), progress)
+    if ending.error and out:
+        warnings.warn(ending.error.spelled(as_key), stacklevel=3)
+    assert ending.record
+    return ending.record
+
+
+def _run_in_a_worker(order: Order, progress: bool) -> Ending:
+    """The caller's own threads would add to the latency. Raises unless there is a complete record."""
     with closing(ProgressLine()) as line:
-        ending = Worker(order.changed(spec=order.spec.changed(out=order.spec.out or str(scratch)))).follow(
-            line if progress else lambda _: None
-        )
-    if ending.record is None:
-        raise (InputError if ending.exit_code == InputError.exit_code else PolicyError)(ending.error)
-    if ending.record.fault:
-        error = PolicyError(ending.record.fault)
-        error.record, error.output = ending.record, "\n".join(ending.last_output)
+        ending = Worker(order).follow(line if progress else lambda _: None)
+    if ending.fault:
+        error = InputError(ending.fault) if ending.was_bad_input else PolicyError(ending.fault)
+        error.record = ending.record
+        error.output = "\n".join(ending.last_output)
         raise error
     for side in (ending, ending.baseline):
         if side and side.record and side.record_path:
             side.record.carry_trace(side.record_path.parent)
-    if ending.error and not order.baseline and order.spec.out:
-        warnings.warn(ending.error, stacklevel=3)
     return ending

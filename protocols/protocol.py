@@ -12,6 +12,7 @@ from vlaprof.common.validation import WHOLE
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REQUESTS = 1_000_000
+ResetMode = Literal["never", "every_episode", "every_request"]
 PRECISIONS = ("fp32", "bf16", "fp16")
 
 # Room in a request for the state, the instruction and the JSON header.

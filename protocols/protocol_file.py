@@ -8,6 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
 from vlaprof.common.validation import explain
 from vlaprof.protocols.protocol import PRECISIONS, Protocol
 
@@ -125,7 +126,7 @@ def load_protocol(source: str | dict[str, Any] | None, **overrides: Any) -> Prot
 def _locate(source: str) -> Path:
     if source in preset_names():
         return _PRESETS / f"{source}.yaml"
-    path = Path(source).expanduser()
+    path = expand_home(source)
     if not path.exists():
         raise InputError(f"'{source}' is neither a file nor a preset. Presets: {', '.join(preset_names())}.")
     return path
@@ -142,11 +143,11 @@ def _read(path: Path) -> Protocol:
 def _with_absolute_paths(protocol: Protocol, folder: Path) -> Protocol:
     """A path in a protocol's file is relative to that file's folder."""
     if protocol.episodes:
-        episodes = folder / Path(protocol.episodes).expanduser()
+        episodes = folder / expand_home(protocol.episodes)
         # Episodes that are not there may be a Hugging Face id.
         if episodes.exists():
             return protocol.with_values(episodes=str(episodes.absolute()))
     if protocol.frames is not None:
-        frames = folder / Path(protocol.frames).expanduser()
+        frames = folder / expand_home(protocol.frames)
         return protocol.with_values(frames=str(frames.absolute()))
     return protocol

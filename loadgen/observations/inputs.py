@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.loadgen.observations.frames import FolderFootage, Footage, GeneratedFootage, random_bytes
 from vlaprof.protocols.observation import IMAGES, Frame, Observation, nested
 from vlaprof.protocols.protocol import MAX_REQUESTS, Camera, Input, Protocol
@@ -27,11 +28,14 @@ class FixedInputs:
     """
 
     def __init__(self, protocol: Protocol) -> None:
-        source, self.inputs = np.random.PCG64(protocol.seed), protocol.inputs()
+        self.inputs = protocol.inputs()
         self.instructions = protocol.instructions()
         self.requests = protocol.requests or 0
-        self.executed, self.episode_requests = 1, MAX_REQUESTS
-        """The control steps from one request to the next, and the requests in an episode. The first reply tells."""
+        self.executed = 1
+        """The control steps from one request to the next."""
+        self.episode_requests = MAX_REQUESTS
+
+        source = np.random.PCG64(protocol.seed)
         cameras = protocol.cameras or {}
         self._footage = {
             f"{IMAGES}.{name}": _footage(protocol.frames, name, camera, source, _FRAME_CACHE_BYTES // len(cameras))
@@ -46,21 +50,40 @@ class FixedInputs:
         self._noise = random_bytes(source, 2 * MAX_REQUESTS + largest)
         self._values = random_bytes(source, 2 * (2 * MAX_REQUESTS + self._width)).view("<i2")
 
+    def divide_into_episodes(self, executed: int, episode_steps: int) -> None:
+        """Call it once the first reply has shown how many actions a robot executes."""
+        self.executed = executed
+        self.episode_requests = math.ceil(episode_steps / executed)
+
+    def prepare(self, requests: int, advance: Callable[[int, int], None]) -> None:
+        """Call it before the timed requests, with their number."""
+        self.requests = requests
+
     def timed(self, index: int) -> Observation:
-        """The user's frames are unaltered the first time round. A last, partial round is spread over them all."""
+        """The user's frames are unaltered the first time round."""
         # Frames of the user's own are one request apart, whatever the horizon.
-        stride, count = self.executed if self._has_history and not self.own_frames else 1, self.own_frames
-        place, rest = index * stride, self.requests % count if 0 < count < self.requests else 0
-        if self.requests - rest <= index < self.requests:
-            place = index - index % count + index % count * count // rest
+        stride = self.executed if self._has_history and not self.own_frames else 1
+        place = self._place_in_the_footage(index, stride)
 
         def frame(footage: Footage, noise: Frame, ago: int) -> Frame:
             is_new = isinstance(footage, FolderFootage) and index < footage.count
             return footage.frame(place - ago, None if is_new else noise)
 
         episode, inside = divmod(index, self.episode_requests)
+        instruction = self.instructions[episode % len(self.instructions)]
         at = index * stride % MAX_REQUESTS
-        return self._observation(frame, at, at, self.instructions[episode % len(self.instructions)], inside * stride)
+        return self._observation(frame, at, at, instruction, steps_before=inside * stride)
+
+    def _place_in_the_footage(self, index: int, stride: int) -> int:
+        """A last, partial round of the user's frames is spread over them all."""
+        frames = self.own_frames
+        if not 0 < frames < self.requests:
+            return index * stride
+        in_the_last_round = self.requests % frames
+        if not self.requests - in_the_last_round <= index < self.requests:
+            return index * stride
+        inside = index % frames
+        return index - inside + inside * frames // in_the_last_round
 
     def begins_episode(self, index: int) -> bool:
         return index % self.episode_requests == 0
@@ -71,15 +94,19 @@ class FixedInputs:
 
     def example(self, number: int, count: int) -> Observation:
         """One of a few that are the same in every run, and spread over the user's frames."""
-        place, index = number * (self.own_frames or _SPREAD_FRAMES) // count, 2 * MAX_REQUESTS - 1000 * (number + 1)
+        place = number * (self.own_frames or _SPREAD_FRAMES) // count
+        index = 2 * MAX_REQUESTS - 1000 * (number + 1)
         return self._observation(lambda footage, noise, ago: footage.frame(max(0, place - ago), noise), index, index)
 
     def contrast(self, index: int | None, view: bool, state: bool = False) -> Observation:
         """One of two very different views, with one of two states. Without an index it has no noise."""
+        values_at = 2 * MAX_REQUESTS
+        if state:
+            values_at -= self._width % MAX_REQUESTS + 1
         return self._observation(
             lambda footage, noise, _: footage.contrast(view, None if index is None else noise),
-            MAX_REQUESTS + (index or 0) % MAX_REQUESTS,
-            2 * MAX_REQUESTS - state * (self._width % MAX_REQUESTS + 1),
+            noise_at=MAX_REQUESTS + (index or 0) % MAX_REQUESTS,
+            values_at=values_at,
         )
 
     def sha256(self) -> str:
@@ -102,13 +129,15 @@ class FixedInputs:
         arrays = {}
         for key, wanted in self.inputs.items():
             steps = []
-            for ago in (min(ago, steps_before, noise_at) for ago in reversed(range(wanted.history or 1))):
+            for wanted_ago in reversed(range(wanted.history or 1)):
+                ago = min(wanted_ago, steps_before, noise_at)
                 if key in self._footage:
                     noise = _window(self._noise, noise_at - ago, (*wanted.shape[:2], 3))
                     steps.append(_as_camera(frame(self._footage[key], noise, ago), wanted))
                 else:
                     steps.append(_as_values(_window(self._values, values_at - ago, wanted.shape), wanted.dtype))
-            values_at += 0 if key in self._footage else math.prod(wanted.shape)
+            if key not in self._footage:
+                values_at += math.prod(wanted.shape)
             arrays[key] = np.stack(steps) if wanted.history else steps[0]
         return nested(arrays, self.instructions[-1] if instruction is None else instruction)
 
@@ -117,7 +146,11 @@ def _footage(frames: str | None, name: str, camera: Camera, source: np.random.PC
     if frames and camera.is_rgb:
         return FolderFootage(Path(frames), name, camera, cache_bytes)
     if frames and Path(frames, name).exists():
-        raise InputError(f"A folder of frames holds 8-bit RGB, and the camera '{name}' does not. Use --episodes.")
+        raise InputError(
+            message(
+                "A folder of frames holds 8-bit RGB, and the camera '{name}' does not. Use {--episodes}.", name=name
+            )
+        )
     return GeneratedFootage(camera, source)
 
 
@@ -127,7 +160,9 @@ def _window(stream: np.ndarray, start: int, shape: tuple[int, ...]) -> np.ndarra
 
 def _as_camera(frame: Frame, wanted: Input) -> np.ndarray:
     """Floats run from 0 to 1. Wider integers run from 300 to about 4,000, as a depth in millimetres does."""
-    frame = frame if wanted.shape[2] == 3 else frame[..., np.arange(wanted.shape[2]) % 3].copy()
+    channels = wanted.shape[2]
+    if channels != 3:
+        frame = frame[..., np.arange(channels) % 3].copy()
     if wanted.dtype == "uint8":
         return frame
     converted = frame / np.float32(255) if wanted.dtype.startswith("float") else frame.astype(np.int32) * 15 + 300

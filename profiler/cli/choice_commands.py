@@ -9,7 +9,7 @@ from vlaprof.common.errors import CheckError, InputError
 from vlaprof.profiler.cli import options
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.report import terminal
-from vlaprof.profiler.spec import respell
+from vlaprof.profiler.spec.labels import respell
 
 _PICK, _SCREEN, _OUTPUT = "Which records", "Screening (exit 1 if no unit is left)", "Output"
 

@@ -1,7 +1,6 @@
 """The commands that start or reach a server. Their flags are the spec's settings."""
 
 import inspect
-import re
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -10,11 +9,17 @@ from typing import Annotated, Any
 import typer
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import as_flag
 from vlaprof.profiler.cli import options
 from vlaprof.profiler.report import terminal
-from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, Rules, Spec, flag, read_pair, read_spec
+from vlaprof.profiler.spec.labels import ALL_SETTINGS
+from vlaprof.profiler.spec.pair import read_pair
+from vlaprof.profiler.spec.rules import Rules
+from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
 
-_ARGUMENTS, _REQUIRED = ("policy", "url"), ("policy", "url", "api")
+_ARGUMENTS = ("policy", "url")
+_REQUIRED = ("policy", "url", "api")
+_NOT_FOR_AB = [key for key, setting in SETTINGS.items() if setting.in_ab == "never"]
 
 
 def with_settings(
@@ -24,7 +29,7 @@ def with_settings(
 
     def add(function: Callable[..., None]) -> Callable[..., None]:
         own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
-        fitting = (key for key, each in (SETTINGS | RULE_SETTINGS).items() if set(commands) & set(each.commands))
+        fitting = [key for key, setting in ALL_SETTINGS.items() if set(commands) & set(setting.commands)]
         derived = [_parameter(key) for key in fitting if key not in without]
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*derived, *own)]
         function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -35,17 +40,31 @@ def with_settings(
 
 
 def _parameter(key: str) -> inspect.Parameter:
-    setting, default = (SETTINGS | RULE_SETTINGS)[key], (Spec.model_fields | Rules.model_fields)[key].default
-    kind = bool if default is False else list[str] | None if isinstance(default, list | dict) else str | None
-    shown = f"{setting.help.removesuffix('.')} ({default} by default)." if default else setting.help
-    described: Any = {"help": shown, "metavar": None if kind is bool else setting.metavar, "show_default": False}
-    info = (
-        typer.Argument(**described)
-        if key in _ARGUMENTS
-        else typer.Option(flag(key), rich_help_panel=setting.panel, **described)
-    )
-    value = inspect.Parameter.empty if key in _REQUIRED else False if kind is bool else None
-    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=Annotated[kind, info])
+    setting = ALL_SETTINGS[key]
+    default = (Spec.model_fields | Rules.model_fields)[key].default
+    help_text = setting.help_text(as_flag)
+    if default:
+        help_text = f"{help_text.removesuffix('.')} ({default} by default)."
+
+    kind: Any = str | None
+    if default is False:
+        kind = bool
+    elif isinstance(default, list | dict):
+        kind = list[str] | None
+
+    metavar = None if kind is bool else setting.metavar
+    if key in _ARGUMENTS:
+        info = typer.Argument(help=help_text, metavar=metavar, show_default=False)
+    else:
+        info = typer.Option(
+            as_flag(key), help=help_text, metavar=metavar, show_default=False, rich_help_panel=setting.panel
+        )
+
+    # The spec has the real defaults, so a flag that is left out says nothing.
+    left_out: Any = False if kind is bool else None
+    if key in _REQUIRED:
+        left_out = inspect.Parameter.empty
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=left_out, annotation=Annotated[kind, info])
 
 
 @with_settings("run")
@@ -60,7 +79,7 @@ def attach(as_json: options.Json = False, **settings: Any) -> None:
     _measure(settings, as_json)
 
 
-@with_settings("run", "ab", without=("policy", "robots", "prometheus_file", "max_p95_ms", "max_memory_gib", "min_d"))
+@with_settings("run", "ab", without=("policy", *_NOT_FOR_AB))
 def ab(
     old_policy: Annotated[str, typer.Argument(metavar="OLD", help="The baseline, named as for run.")],
     new_policy: Annotated[
@@ -78,30 +97,59 @@ def ab(
 ) -> None:
     """Measure two policies in turns, and tell whether NEW is worse. Exit 0 if not, 1 if it is, 4 if it cannot tell."""
     from vlaprof.profiler.cli.views import show_pair
-    from vlaprof.profiler.jobs.worker import carry_out
-    from vlaprof.profiler.measure.measurement import Order
+    from vlaprof.profiler.jobs import worker
+    from vlaprof.profiler.measure.order import Order
 
     options.require_one_format(json=as_json, markdown=markdown)
-    sides = _own_settings(old_policy, old), _own_settings(new_policy or old_policy, new)
-    before, after, rules = read_pair(settings, *sides)
+    old_pairs = [_read_own_setting(typed) for typed in old or []]
+    new_pairs = [_read_own_setting(typed) for typed in new or []]
+    old_spec, new_spec, rules = read_pair(
+        settings, _own_settings(old_policy, old_pairs), _own_settings(new_policy or old_policy, new_pairs)
+    )
     command = ["vlaprof", *sys.argv[1:]]
+    shared_pairs = [("options", typed) for typed in settings["options"] or []]
+    order = Order(
+        spec=new_spec,
+        command=command,
+        typed_options=_options_among([*shared_pairs, *old_pairs, *new_pairs]),
+        baseline=Order(spec=old_spec, command=command),
+        rules=rules,
+    )
     with closing(terminal.ProgressLine()) as line:
-        ending = carry_out(
-            Order(spec=after, command=command, baseline=Order(spec=before, command=command), rules=rules), line
-        )
+        ending = worker.run(order, line)
     show_pair(ending, as_json, markdown)
     raise typer.Exit(ending.exit_code)
 
 
-def _own_settings(policy: str, pairs: list[str] | None) -> dict[str, Any]:
+def _read_own_setting(typed: str) -> tuple[str, str]:
+    key, equals, value = typed.partition("=")
+    if not equals:
+        raise InputError(f"--old and --new take KEY=VALUE, such as steps=4, and were given '{key}'.")
+    setting, dot, option_name = key.strip().removeprefix("--").partition(".")
+    if setting == "option":
+        setting = "options"
+    return setting + dot + option_name, value
+
+
+def _own_settings(policy: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
     settings: dict[str, Any] = {"policy": policy}
-    for key, equals, value in (pair.partition("=") for pair in pairs or []):
-        if not equals:
-            raise InputError(f"--old and --new take KEY=VALUE, such as steps=4, and were given '{key}'.")
-        name = key.strip().removeprefix("--")
-        name = re.sub(r"^option\b", "options", name)
-        settings[name] = [*settings.get(name, []), value] if name in ("checkpoint", "options") else value
+    for key, value in pairs:
+        if key in ("checkpoint", "options"):
+            settings.setdefault(key, []).append(value)
+        else:
+            settings[key] = value
     return settings
+
+
+def _options_among(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    found = []
+    for key, value in pairs:
+        if key == "options":
+            name, _, text = value.partition("=")
+            found.append((name.strip(), text))
+        elif key.startswith("options."):
+            found.append((key.removeprefix("options."), value))
+    return found
 
 
 @with_settings("host")
@@ -128,10 +176,10 @@ def host(
 
 def _measure(settings: dict[str, Any], as_json: bool) -> None:
     from vlaprof.profiler.cli.views import show_outcome
-    from vlaprof.profiler.jobs.worker import carry_out
-    from vlaprof.profiler.measure.measurement import Order
+    from vlaprof.profiler.jobs import worker
+    from vlaprof.profiler.measure.order import Order
 
     with closing(terminal.ProgressLine()) as line:
-        outcome = carry_out(Order(spec=read_spec(settings), command=["vlaprof", *sys.argv[1:]]), line)
-    show_outcome(outcome, as_json)
-    raise typer.Exit(outcome.exit_code)
+        ending = worker.run(Order(spec=read_spec(settings), command=["vlaprof", *sys.argv[1:]]), line)
+    show_outcome(ending, as_json)
+    raise typer.Exit(ending.exit_code)

@@ -9,7 +9,7 @@ import typer
 from vlaprof.profiler.cli import options
 from vlaprof.profiler.cli.measure_commands import with_settings
 from vlaprof.profiler.report import terminal
-from vlaprof.profiler.spec import read_rules
+from vlaprof.profiler.spec.rules import read_rules
 
 
 def show(records: options.RecordPaths, markdown: options.Markdown = False, as_json: options.Json = False) -> None:

@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from vlaprof.profiler.compare.comparison import Comparison
-from vlaprof.profiler.jobs.worker import Ending
+from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.record.record import Record, to_json
 from vlaprof.profiler.report import breakdown_words, terminal, words
 from vlaprof.profiler.report.comparison_words import remarks, rows, title, tone
@@ -45,18 +45,19 @@ def show_comparison(comparison: Comparison, as_json: bool, markdown: bool) -> No
 
 def show_pair(ending: Ending, as_json: bool, markdown: bool) -> None:
     assert ending.baseline
+    problems = " ".join(str(problem) for problem in (ending.fault, ending.error) if problem)
     if ending.comparison:
         show_comparison(ending.comparison, as_json, markdown)
-    elif as_json or markdown:
-        print(
-            json.dumps({"error": ending.error}) if as_json else f"**Not compared.** {markdown_text(str(ending.error))}"
-        )
+    elif as_json:
+        print(json.dumps({"error": problems}))
+    elif markdown:
+        print(f"**Not compared.** {markdown_text(problems)}")
     for label, side in (("OLD", ending.baseline), ("NEW", ending)):
         log = "" if ending.comparison else f" Log: {side.log_path}"
         terminal.say(f"{label}'s record: {side.record_path}{log}", stderr=as_json or markdown)
         _show_last_output(side)
-    if ending.error:
-        terminal.say(f"Error: {ending.error}", "red", stderr=True)
+    if problems:
+        terminal.say(f"Error: {problems}", "red", stderr=True)
 
 
 def show_outcome(outcome: Ending, as_json: bool) -> None:

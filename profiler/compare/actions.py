@@ -3,6 +3,7 @@
 import numpy as np
 
 from vlaprof.common.model import Model
+from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.record import Record
 
 
@@ -21,26 +22,38 @@ class ActionDifference(Model):
         """None where random draws could account for the excess."""
         if self.rmse <= limit:
             return False
-        return True if self.repeatable or self.rmse > limit + 2 * self.resampling_rmse else None
+        if self.repeatable or self.rmse > limit + 2 * self.resampling_rmse:
+            return True
+        return None
 
 
 def action_difference(old: Record, new: Record) -> ActionDifference | str:
     """Or why there is none. Chunks of different lengths are compared over the shorter."""
     before, after = old.samples.actions, new.samples.actions
-    if before is None or after is None or not before.seeded or not after.seeded:
-        label, lacking = ("OLD", before) if before is None or not before.seeded else ("NEW", after)
-        return f"{label} has no sample of its actions. {(lacking and lacking.absent) or 'Measure it again.'}"
+    if before is None or not before.seeded:
+        return _why_no_sample("OLD", before)
+    if after is None or not after.seeded:
+        return _why_no_sample("NEW", after)
     if old.workload.inputs_sha256 != new.workload.inputs_sha256:
         return "The two were sent different observations, so their actions cannot be compared."
-    ours, theirs = np.array(before.seeded), np.array(after.seeded)
-    if ours.shape[2] != theirs.shape[2]:
-        return f"OLD's actions have {ours.shape[2]} dimensions, and NEW's {theirs.shape[2]}."
-    count, length = min(len(ours), len(theirs)), min(ours.shape[1], theirs.shape[1])
-    error = (theirs[:count, :length] - ours[:count, :length]).reshape(-1, ours.shape[2])
+    old_actions, new_actions = np.array(before.seeded), np.array(after.seeded)
+    dimensions = old_actions.shape[2]
+    if new_actions.shape[2] != dimensions:
+        return f"OLD's actions have {dimensions} dimensions, and NEW's {new_actions.shape[2]}."
+    observations = min(len(old_actions), len(new_actions))
+    horizon = min(old_actions.shape[1], new_actions.shape[1])
+    shared = np.s_[:observations, :horizon]
+    error = (new_actions[shared] - old_actions[shared]).reshape(-1, dimensions)
+    resampling_error = np.array(before.reseeded)[shared] - old_actions[shared]
     return ActionDifference(
         rmse=float(np.sqrt(np.mean(error**2))),
         max=float(np.abs(error).max()),
         rmse_by_dimension=np.sqrt(np.mean(error**2, axis=0)).tolist(),
-        resampling_rmse=float(np.sqrt(np.mean((np.array(before.reseeded) - ours)[:count, :length] ** 2))),
+        resampling_rmse=float(np.sqrt(np.mean(resampling_error**2))),
         repeatable=before.repeats and after.repeats,
     )
+
+
+def _why_no_sample(label: str, sample: ActionSample | None) -> str:
+    reason = sample.absent if sample else None
+    return f"{label} has no sample of its actions. {reason or 'Measure it again.'}"

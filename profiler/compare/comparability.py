@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.common.validation import suggest
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import Evidence
-from vlaprof.protocols.protocol import describe_cameras
+from vlaprof.profiler.record.schema import Device, Evidence, Host, Workload
+from vlaprof.protocols import protocol as protocols
 
 _ALIASES = {
     "integration_steps": "steps",
@@ -23,25 +24,30 @@ _MAKE_THE_INPUTS = {"cameras", "state_dim", "instruction", "history", "arrays"}
 MEMORY_BASIS = "memory_basis"
 
 
-def conditions(record: Evidence) -> dict[str, Any]:
-    protocol, workload = record.protocol, record.workload
-    cameras = {
-        name: each.changed(history=each.history or protocol.history)
-        for name, each in sorted((protocol.cameras or {}).items())
-    }
+class Circumstances(Protocol):
+    """A record has these, and so has a launch that is ready to be timed."""
+
+    @property
+    def protocol(self) -> protocols.Protocol: ...
+    @property
+    def workload(self) -> Workload: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def host(self) -> Host: ...
+
+
+def conditions(measured: Circumstances) -> dict[str, Any]:
+    protocol, workload = measured.protocol, measured.workload
     return {
         "api": workload.api,
         "layout": protocol.layout,
-        "cameras": describe_cameras(cameras),
-        "state_dim": ", ".join(f"{name} {width}" for name, width in (protocol.state or {}).items())
-        or protocol.state_dim,
+        "cameras": _cameras(protocol),
+        "state_dim": _state(protocol),
         "history": protocol.history,
-        "arrays": ", ".join(
-            f"{key} {each}" for key, each in sorted(protocol.inputs().items()) if key.startswith("arrays")
-        )
-        or None,
+        "arrays": _arrays(protocol),
         "instruction": " | ".join(protocol.instructions()),
-        "inputs": _inputs(record),
+        "inputs": _inputs(measured),
         "precision": protocol.precision,
         "steps": protocol.integration_steps,
         "prediction_horizon": protocol.prediction_horizon,
@@ -49,18 +55,45 @@ def conditions(record: Evidence) -> dict[str, Any]:
         "episode_steps": protocol.episode_steps,
         "rate": f"{workload.rate_hz:g} Hz" if workload.rate_hz else "back to back",
         "robots": workload.robots,
-        "link": workload.link and str(workload.link),
+        "link": str(workload.link) if workload.link else None,
         "shared_gpu": workload.shared_gpu,
-        # The host's cores launch a GPU's kernels and prepare its inputs.
-        "device": record.device.model + (f", {record.host.usable_cores} cores" * (record.device.kind != "unknown")),
+        "device": _device(measured),
     }
 
 
-def _inputs(record: Evidence) -> str:
-    digest, replay = (record.workload.inputs_sha256 or "")[:12], record.workload.replay
-    if record.protocol.episodes:
+def _cameras(protocol: protocols.Protocol) -> str:
+    cameras = {}
+    for name, camera in sorted((protocol.cameras or {}).items()):
+        cameras[name] = camera.changed(history=camera.history or protocol.history)
+    return protocols.describe_cameras(cameras)
+
+
+def _state(protocol: protocols.Protocol) -> str | int | None:
+    if protocol.state:
+        return ", ".join(f"{name} {width}" for name, width in protocol.state.items())
+    return protocol.state_dim
+
+
+def _arrays(protocol: protocols.Protocol) -> str | None:
+    arrays = [f"{key} {array}" for key, array in sorted(protocol.inputs().items()) if key.startswith("arrays")]
+    return ", ".join(arrays) if arrays else None
+
+
+def _inputs(measured: Circumstances) -> str:
+    digest = (measured.workload.inputs_sha256 or "")[:12]
+    if measured.protocol.episodes:
+        replay = measured.workload.replay
         return f"{replay.observations if replay else 'no'} observations of the episodes {digest}"
-    return f"frames {digest}" if record.protocol.frames else f"seed {record.protocol.seed}"
+    if measured.protocol.frames:
+        return f"frames {digest}"
+    return f"seed {measured.protocol.seed}"
+
+
+def _device(measured: Circumstances) -> str:
+    if measured.device.kind == "unknown":
+        return measured.device.model
+    # The host's cores launch a GPU's kernels and prepare its inputs.
+    return f"{measured.device.model}, {measured.host.usable_cores} cores"
 
 
 def group_key(record: Evidence) -> str:
@@ -78,45 +111,59 @@ def platform_of(record: Record) -> dict[str, str]:
     }
 
 
-def read_names(names: Collection[str], record: Evidence) -> set[str]:
-    known = [*conditions(record), MEMORY_BASIS]
-    words = {word.strip().lower().replace("-", "_") for name in names for word in name.split(",")}
-    words = set(known) if "all" in words else words
+def read_names(names: Collection[str], measured: Circumstances) -> set[str]:
+    known = [*conditions(measured), MEMORY_BASIS]
+    words = {word.strip().lower().replace("-", "_") for word in ",".join(names).split(",")} if names else set()
+    if "all" in words:
+        return set(known)
     varied = {_ALIASES.get(word, word) for word in words}
-    if unknown := sorted(varied - set(known)):
-        raise InputError(f"--vary does not know '{unknown[0]}'{suggest(unknown[0], known)}.")
+    unknown = sorted(varied - set(known))
+    if unknown:
+        hint = suggest(unknown[0], known)
+        raise InputError(message("{--vary} does not know '{name}'{hint}.", name=unknown[0], hint=hint))
     return varied
 
 
-def differences_between(old: Evidence, new: Evidence) -> dict[str, tuple[Any, Any]]:
+def differences_between(old: Circumstances, new: Circumstances) -> dict[str, tuple[Any, Any]]:
     """Without those that follow from others."""
     before, after = conditions(old), conditions(new)
     differences = {key: (before[key], after[key]) for key in before if before[key] != after[key]}
-    # The two formats hash the same frames differently, which leaves only the folder's name to go by.
-    folders = {
-        (Path(each.protocol.frames or "").name, each.protocol.seed, each.protocol.episodes) for each in (old, new)
-    }
-    if differences.keys() & _MAKE_THE_INPUTS or (
-        len({getattr(each, "schema_version", 2) for each in (old, new)}) > 1 and len(folders) == 1
-    ):
+    if differences.keys() & _MAKE_THE_INPUTS or _only_the_hashing_differs(old, new):
         differences.pop("inputs", None)
     if differences.keys() & {"api", "cameras", "state_dim"}:
         differences.pop("layout", None)
     return differences
 
 
-def require_alike(old: Evidence, new: Evidence, varied: set[str]) -> dict[str, tuple[Any, Any]]:
+def _only_the_hashing_differs(old: Circumstances, new: Circumstances) -> bool:
+    """Hashes of different versions cannot be compared, which leaves only the names of the data to go by."""
+    if old.workload.inputs_version == new.workload.inputs_version:
+        return False
+    return _names_of_the_data(old.protocol) == _names_of_the_data(new.protocol)
+
+
+def _names_of_the_data(protocol: protocols.Protocol) -> tuple[str, int, str | None]:
+    return Path(protocol.frames or "").name, protocol.seed, protocol.episodes
+
+
+def require_alike(old: Circumstances, new: Circumstances, varied: set[str]) -> dict[str, tuple[Any, Any]]:
     """The differences, all of which the user has named."""
     differences = differences_between(old, new)
-    if unnamed := [key for key in differences if key not in varied]:
-        listed = "; ".join(describe_difference(key, *differences[key]) for key in unnamed)
+    unnamed = [key for key in differences if key not in varied]
+    if unnamed:
         raise InputError(
-            f"The records differ in {listed}. Measure both alike or, to compare across that, "
-            f"pass --vary {','.join(unnamed)}."
+            message(
+                "The records differ in {listed}. Measure both alike or, to compare across that, pass {--vary} {keys}.",
+                listed="; ".join(describe_difference(key, *differences[key]) for key in unnamed),
+                keys=",".join(unnamed),
+            )
         )
     return differences
 
 
 def describe_difference(key: str, before: Any, after: Any) -> str:
-    before, after = ("unstated" if value is None else str(value)[:100] for value in (before, after))
-    return f"{key} ({before} → {after})"
+    return f"{key} ({_shown(before)} → {_shown(after)})"
+
+
+def _shown(value: Any) -> str:
+    return "unstated" if value is None else str(value)[:100]

@@ -30,6 +30,13 @@ class Ratio:
     """The part of it that allows for the host's having been different at the two times."""
 
 
+@dataclass(frozen=True)
+class _Resampled:
+    level_ms: float
+    margin_below: float
+    margin_above: float
+
+
 def paired_ratio(ratios: Sequence[float]) -> Ratio:
     """Of launches that took turns, so that the host did the same to both. There is one ratio for each pair."""
     logs = np.log(ratios)
@@ -46,23 +53,28 @@ def paired_ratio(ratios: Sequence[float]) -> Ratio:
 
 def unpaired_ratio(old: list[list[float]], new: list[list[float]], percent: int = 95) -> Ratio:
     """Of runs made at different times. Each argument holds the round trips of each launch."""
-    (old_ms, old_down, old_up), (new_ms, new_down, new_up) = _resampled(old, percent), _resampled(new, percent)
-    value, (launch_margin, freedom) = new_ms / old_ms, _launch_margin(percent, old, new)
-    down, up = math.hypot(new_down, old_up), math.hypot(new_up, old_down)
-    host_margin, launches = math.hypot(_unsteadiness(old), _unsteadiness(new)), min(len(old), len(new))
+    before, after = _resampled(old, percent), _resampled(new, percent)
+    value = after.level_ms / before.level_ms
+    sampling_below = math.hypot(after.margin_below, before.margin_above)
+    sampling_above = math.hypot(after.margin_above, before.margin_below)
+    launch_margin, freedom = _launch_margin(percent, old, new)
+    host_margin = math.hypot(_unsteadiness(old), _unsteadiness(new))
+    launches = min(len(old), len(new))
 
     def margin_with(more: int) -> float:
         more_freedom = freedom * (more - 1) / max(1, launches - 1)
         of_launches = launch_margin * float(stdtrit(more_freedom, 0.975) / stdtrit(freedom, 0.975))
-        return math.hypot(math.hypot(max(down, up), of_launches) * math.sqrt(launches / more), host_margin)
+        shrinking_margin = math.hypot(max(sampling_below, sampling_above), of_launches)
+        return math.hypot(shrinking_margin * math.sqrt(launches / more), host_margin)
 
-    low, high = (
-        value * math.exp(sign * math.hypot(own, launch_margin, host_margin)) for sign, own in ((-1, down), (1, up))
-    )
     # Resampling cannot reach past the slowest request, so it needs enough of them to have met the tail.
-    least = LEAST_FOR_UPPER_END if percent == 95 else _LEAST_FOR_MEDIAN
-    old_bounded, new_bounded = (sum(map(len, side)) >= least for side in (old, new))
-    return Ratio(value, (low if old_bounded else None, high if new_bounded else None), margin_with, host_margin)
+    least_requests = LEAST_FOR_UPPER_END if percent == 95 else _LEAST_FOR_MEDIAN
+    low = high = None
+    if sum(map(len, old)) >= least_requests:
+        low = value * math.exp(-math.hypot(sampling_below, launch_margin, host_margin))
+    if sum(map(len, new)) >= least_requests:
+        high = value * math.exp(math.hypot(sampling_above, launch_margin, host_margin))
+    return Ratio(value, (low, high), margin_with, host_margin)
 
 
 def _unsteadiness(launches: list[list[float]]) -> float:
@@ -76,7 +88,7 @@ def _unsteadiness(launches: list[list[float]]) -> float:
     return float(high - low)
 
 
-def _resampled(launches: list[list[float]], percent: int) -> tuple[float, float, float]:
+def _resampled(launches: list[list[float]], percent: int) -> _Resampled:
     """The percentile, and the margins below and above it, by a bootstrap of blocks of neighbouring requests.
 
     A record's own interval has no upper end under even a tiny drift, since it goes by ranks. This goes by
@@ -94,22 +106,19 @@ def _resampled(launches: list[list[float]], percent: int) -> tuple[float, float,
     resampled = []
     for times_drawn in np.hstack(draws):
         ranks = np.cumsum(times_drawn[block_of])
-        resampled.append(ordered[np.searchsorted(ranks, -(-percent * ranks[-1] // 100))])
+        resampled.append(ordered[np.searchsorted(ranks, (percent * ranks[-1] + 99) // 100)])
     level = percentile(ordered.tolist(), percent)
     low, high = np.quantile(resampled, [0.025, 0.975])
-    return level, max(0.0, math.log(level / low)), max(0.0, math.log(high / level))
+    return _Resampled(level, max(0.0, math.log(level / low)), max(0.0, math.log(high / level)))
 
 
 def _launch_margin(percent: int, *records: list[list[float]]) -> tuple[float, float]:
     """Welch's interval over the launches' own percentiles. A single launch brings its half of the allowance."""
-    variances = [
-        (
-            float(np.var([math.log(percentile(launch, percent)) for launch in launches], ddof=1)) / len(launches),
-            len(launches),
-        )
-        for launches in records
-        if len(launches) > 1
-    ]
+    variances = []
+    for launches in records:
+        if len(launches) > 1:
+            levels = [math.log(percentile(launch, percent)) for launch in launches]
+            variances.append((float(np.var(levels, ddof=1)) / len(launches), len(launches)))
     allowance = math.log1p(LAUNCH_ALLOWANCE) * math.sqrt((len(records) - len(variances)) / 2)
     total = sum(variance for variance, _ in variances)
     if total < 1e-18:

@@ -1,61 +1,128 @@
-"""`--robots auto`: finds the most robots that one server can serve. Each number is tried on a fresh launch."""
+"""The search for the most robots that one server can serve. Each number is tried on a fresh launch."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from vlaprof.loadgen.sender import Clock
+from vlaprof.profiler.drivers.device import holding_the_device
+from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.recording import is_a_refusal, open_recording
+from vlaprof.profiler.measure.evidence import Measurement
+from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.measure.session import Session
+from vlaprof.profiler.measure.server import Deployment
+from vlaprof.profiler.measure.session import measure_launch
 from vlaprof.profiler.record.cadence import keeps_up
-from vlaprof.profiler.record.checks import run_checks
-from vlaprof.profiler.record.schema import Evidence, RobotSearch, RobotTrial
+from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.schema import Limit, RobotSearch, RobotTrial
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.profiler.record.summary import summarise
-from vlaprof.profiler.spec import MOST_ROBOTS
+from vlaprof.profiler.spec.values import MOST_ROBOTS
 
-if TYPE_CHECKING:
-    from vlaprof.profiler.measure.measurement import Measurement
-
-
-_NO_LATENCY = "there is no L95"
-
-
-def find_most_robots(measurement: "Measurement", progress: Progress) -> None:
-    """Leaves the measurement with the session of the most that were served, or else with that of one robot."""
-    served, too_many, robots = 0, MOST_ROBOTS + 1, None
-    best: Session | None = None
-    trials: list[RobotTrial] = []
-    while too_many - served > 1:
-        progress.prefix = f"With {robots} robots. " if robots else ""
-        measurement.sessions.clear()
-        # Without a number, the session tries as many as its speed could serve.
-        with measurement.session(None, robots=robots) as session:
-            session.time(session.requests)
-        trials.append(trial := _judge(measurement.evidence(), measurement.spec.max_p95_ms))
-        progress.note(f"{trial.robots} robots: {trial.problem or 'served'}.")
-        if trial.problem == _NO_LATENCY:
-            return
-        if trial.problem:
-            too_many = trial.robots
-        else:
-            served, best = trial.robots, session
-        # A server that batches can serve more than its speed with one robot suggests.
-        robots = (served + too_many) // 2 if too_many <= MOST_ROBOTS else min(MOST_ROBOTS, served + len(trials) ** 2)
-    measurement.sessions[:] = [best or session]
-    measurement.robot_search = RobotSearch(trials=sorted(trials, key=lambda each: each.robots))
+_PROBLEMS = {
+    Limit.LOAD_GENERATOR: "the load generator could not keep up",
+    Limit.RATE: "the rate is not kept",
+    Limit.LATENCY_BUDGET: "L95 is above {max_p95_ms:g} ms",
+    Limit.CADENCE: "actions come too late for the cadence",
+}
 
 
-def _judge(evidence: Evidence, max_p95_ms: float | None) -> RobotTrial:
-    checks, request_ms = run_checks(evidence), evidence.samples.request_ms
-    summary, p95_ms = summarise(evidence, checks), percentile(request_ms, 95)
-    cadence, problem = summary.cadence, None
-    if summary.latency_p95_ms is None:
-        is_ours = any(check.name == "load_generator" and check.status == "fail" for check in checks)
-        problem = "the load generator could not keep up" if is_ours else _NO_LATENCY
-    elif not (summary.pacing and summary.pacing.kept):
-        problem = "the rate is not kept"
-    elif max_p95_ms:
-        problem = f"L95 is above {max_p95_ms:g} ms" if p95_ms > max_p95_ms else None
+@dataclass(frozen=True)
+class _Attempt:
+    launch: LaunchResult
+    trial: RobotTrial | None
+    """None if the launch gave no L95, and so ended the search."""
+
+
+def find_most_robots(order: Order, deployment: Deployment, progress: Progress, clock: Clock) -> Ending:
+    with open_recording(order, deployment, order.secrets(), progress, clock) as recording:
+        attempts: list[_Attempt] = []
+        others = error = None
+        try:
+            with holding_the_device(recording.subject, progress) as others:
+                # The first launch tries as many as its own speed could serve.
+                request: LaunchRequest | None = LaunchRequest(progress, robots="auto", must_show_a_backlog=True)
+                while request:
+                    launch = measure_launch(recording.subject, request)
+                    trial = (
+                        None if launch.error else _judge(recording.draft(Measurement([launch])), order.spec.max_p95_ms)
+                    )
+                    attempts.append(_Attempt(launch, trial))
+                    launch.raise_if_cut_short()
+                    if trial is None:
+                        break
+                    progress.note(f"{trial.robots} robots: {trial.problem or 'served'}.")
+                    request = _next_request(_trials(attempts), progress)
+        except BaseException as caught:
+            if is_a_refusal(caught, [attempt.launch for attempt in attempts]):
+                raise
+            error = caught
+        trials = _trials(attempts)
+        search = RobotSearch(trials=trials, finished=error is None and len(trials) == len(attempts))
+        launches = _launch_to_keep(attempts, was_cut_short=error is not None)
+        return recording.conclude(Measurement(launches, others, robot_search=search), error)
+
+
+def _trials(attempts: list[_Attempt]) -> list[RobotTrial]:
+    return sorted((attempt.trial for attempt in attempts if attempt.trial), key=lambda trial: trial.robots)
+
+
+def _next_request(trials: list[RobotTrial], progress: Progress) -> LaunchRequest | None:
+    """None once the most robots that are served is known."""
+    search = RobotSearch(trials=trials)
+    served = search.most_served()
+    unserved = search.first_unserved()
+    if unserved:
+        robots = (served + unserved.robots) // 2
+    else:
+        # A server that batches can serve more than its speed with one robot suggests, so the steps grow.
+        robots = min(MOST_ROBOTS, served + len(trials) ** 2)
+    if robots == served:
+        return None
+    return LaunchRequest(progress.prefixed(f"With {robots} robots. "), robots=robots, must_show_a_backlog=True)
+
+
+def _launch_to_keep(attempts: list[_Attempt], was_cut_short: bool) -> list[LaunchResult]:
+    """A record has one number of robots, and so the samples of one launch."""
+    if not attempts:
+        return []
+    if attempts[-1].trial is None and not was_cut_short:
+        # Its checks say why there is no L95.
+        return [attempts[-1].launch]
+    judged = [attempt for attempt in attempts if attempt.trial]
+    served = [attempt for attempt in judged if attempt.trial and attempt.trial.limited_by is None]
+    # Each that was served had more robots than the one before, and each that was not had fewer.
+    best = (served or judged or attempts)[-1]
+    return [best.launch]
+
+
+def _judge(record: Record, max_p95_ms: float | None) -> RobotTrial | None:
+    withholding = {check.name for check in record.checks if "latency_p95_ms" in check.withholds}
+    if withholding == {"load_generator"}:
+        limit: Limit | None = Limit.LOAD_GENERATOR
+    elif withholding:
+        return None
+    else:
+        limit = _limit_of_the_server(record, max_p95_ms)
+    return RobotTrial(
+        robots=record.workload.robots,
+        latency_p50_ms=percentile(record.samples.request_ms, 50),
+        latency_p95_ms=percentile(record.samples.request_ms, 95),
+        limited_by=limit,
+        problem=_PROBLEMS[limit].format(max_p95_ms=max_p95_ms) if limit else None,
+    )
+
+
+def _limit_of_the_server(record: Record, max_p95_ms: float | None) -> Limit | None:
+    summary = record.summary
+    if summary.pacing is None or not summary.pacing.kept:
+        return Limit.RATE
+    if max_p95_ms:
+        return Limit.LATENCY_BUDGET if percentile(record.samples.request_ms, 95) > max_p95_ms else None
+    cadence = summary.cadence
+    if cadence is None:
+        return None
     # A robot that executes every predicted action stands still for any latency, so only the rate can decide.
-    elif cadence and (cadence.predicted == 1 or cadence.executed != cadence.predicted) and not keeps_up(cadence):
-        problem = "actions come too late for the cadence"
-    p50_ms = percentile(request_ms, 50)
-    return RobotTrial(robots=evidence.workload.robots, latency_p50_ms=p50_ms, latency_p95_ms=p95_ms, problem=problem)
+    executes_whole_chunks = cadence.predicted != 1 and cadence.executed == cadence.predicted
+    if executes_whole_chunks or keeps_up(cadence):
+        return None
+    return Limit.CADENCE

@@ -12,15 +12,17 @@ import numpy as np
 
 import vlaprof
 from vlaprof.common.model import Model
+from vlaprof.profiler.drivers.dispatch import measure
 from vlaprof.profiler.measure.devices.selection import Target, open_target
-from vlaprof.profiler.measure.measurement import Order, measure
 from vlaprof.profiler.measure.memory.probe import PeakPoller
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.record.record import Record, write_atomically
+from vlaprof.profiler.record.files import write_atomically
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Device
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 
 _POLICY = Path(vlaprof.__file__).parent / "servers" / "policies" / "known.py"
 _BLOCK_MIB, _MEMORY_TOLERANCE_MIB = 512, 16
@@ -162,6 +164,7 @@ class _Cases:
             out=str(self.out),
         )
         record = measure(Order(spec=spec, command=["vlaprof", "selftest", "--device", self.device]), Progress()).record
+        assert record
         untimed = sum(1 + len(launch.warmup_ms) for launch in record.samples.launches)
         return _Run(record, [float(line) for line in times.read_text().split()][untimed : untimed + requests])
 

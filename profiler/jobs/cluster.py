@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from vlaprof.common.errors import InputError, PolicyError
+from vlaprof.common.messages import as_message
+from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs.scheduler import Scheduler, Task
-from vlaprof.profiler.jobs.worker import Ending, Worker
+from vlaprof.profiler.jobs.worker import Worker
 from vlaprof.profiler.measure.devices.machine import cpu_model
 from vlaprof.profiler.measure.devices.nvml import open_nvml
-from vlaprof.profiler.measure.measurement import Order
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.record.store import keep
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 
 _RETRIES = 3
 _TYPE_PREFIX = "accelerator_type:"
@@ -154,7 +156,8 @@ class RayScheduler(Scheduler):
 def _collect(done: Future[tuple[Ending, dict[str, bytes]]], out: Path) -> Ending:
     if error := done.exception():
         return Ending(
-            exit_code=PolicyError.exit_code, error=f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
+            exit_code=PolicyError.exit_code,
+            fault=as_message(f"Ray could not run it: {str(error).strip().splitlines()[-1]}"),
         )
     ending, files = done.result()
     problems = [keep(out / Path(name).name, content, "file")[1] for name, content in files.items()]

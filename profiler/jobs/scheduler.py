@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import as_message
+from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs.device_slots import DeviceSlot, slots_for
-from vlaprof.profiler.jobs.worker import Ending, Worker
-from vlaprof.profiler.measure.measurement import Order
+from vlaprof.profiler.jobs.worker import Worker
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Step
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 
 
 @dataclass(eq=False)
@@ -89,7 +91,7 @@ class LocalScheduler(Scheduler):
                         self._start(task, slot)
                 except (InputError, OSError) as error:
                     self._waiting.remove(task)
-                    task.on_end(task, Ending(exit_code=InputError.exit_code, error=str(error)))
+                    task.on_end(task, Ending(exit_code=InputError.exit_code, fault=as_message(str(error))))
 
     def _free_slot(self, spec: Spec) -> DeviceSlot | None:
         # Servers that are launched for one URL would fight over its port.

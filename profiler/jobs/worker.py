@@ -10,20 +10,21 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from vlaprof.common.errors import InputError, PolicyError, VlaprofError, printable
+from vlaprof.common.folders import expand_home
+from vlaprof.common.messages import as_message, joined
 from vlaprof.common.model import Model
-from vlaprof.profiler.compare.comparison import Comparison
-from vlaprof.profiler.drivers.turns import measure_in_turns
-from vlaprof.profiler.measure.measurement import Order, Outcome, measure
+from vlaprof.profiler.drivers.dispatch import measure
+from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
 from vlaprof.profiler.measure.progress import Listener, Progress, Step
 from vlaprof.profiler.metrics import check_textfile, write_textfile
-from vlaprof.profiler.record.record import Record
 
 # Unlike `-m`, this keeps the working folder off the import path.
 _START = "import sys; del sys.path[0]; from vlaprof.profiler.jobs.worker import main; main()"
@@ -31,52 +32,20 @@ _ADVANCE_INTERVAL_S = 0.5
 _STOP_WAIT_S = 10.0
 
 
-class Ending(Model):
-    exit_code: int
-    error: str | None = None
-    """Why there is no record, or why it is not in the folder that was asked for."""
-    last_output: tuple[str, ...] = ()
-    """Of a policy that failed."""
-    record: Record | None = None
-    record_path: Path | None = None
-    log_path: Path | None = None
-    baseline: "Ending | None" = None
-    """For an `ab`, OLD's ending."""
-    comparison: Comparison | None = None
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> "Ending":
-        return cls(
-            exit_code=outcome.exit_code,
-            error=outcome.write_error,
-            last_output=outcome.last_output,
-            record=outcome.record,
-            record_path=outcome.record_path,
-            log_path=outcome.log_path,
-        )
-
-    @property
-    def fault(self) -> str | None:
-        """None if there is a complete record."""
-        return self.record.fault if self.record else self.error
-
-
-def carry_out(order: Order, listener: Listener) -> Ending:
+def run(order: Order, listener: Listener) -> Ending:
     """In this process, which should have no other work. Raises InputError for bad input."""
-    if order.baseline:
-        pair = measure_in_turns(order.baseline, order, order.rules, Progress(listener))
-        new = Ending.of(pair.new).changed(baseline=Ending.of(pair.old), comparison=pair.comparison)
-        return new.changed(exit_code=pair.exit_code, error=pair.problem or new.error)
-    prometheus_file = Path(order.spec.prometheus_file).expanduser() if order.spec.prometheus_file else None
-    if prometheus_file:
-        check_textfile(prometheus_file)
-    outcome = measure(order, Progress(listener))
-    ending = Ending.of(outcome)
+    if order.spec.prometheus_file is None:
+        return measure(order, Progress(listener))
+    prometheus_file = expand_home(order.spec.prometheus_file)
+    check_textfile(prometheus_file)
+    ending = measure(order, Progress(listener))
+    assert ending.record
     try:
-        if prometheus_file:
-            write_textfile(prometheus_file, outcome.record)
+        write_textfile(prometheus_file, ending.record)
     except OSError as error:
-        problem = f"{ending.error or ''} Cannot write {prometheus_file}: {error.strerror}.".strip()
+        problem = as_message(f"Cannot write {prometheus_file}: {error.strerror}.")
+        if ending.error:
+            problem = joined([ending.error, problem])
         return ending.changed(error=problem, exit_code=InputError.exit_code)
     return ending
 
@@ -86,33 +55,31 @@ class Worker:
 
     def __init__(self, order: Order, cores: Collection[int] = (), folder: Path | None = None) -> None:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self._child = GuardedProcess([sys.executable, "-c", _START], {}, cores, None, cwd=folder, **pipes)
+        self._child = GuardedProcess([sys.executable, "-c", _START], {}, cores, watch=None, cwd=folder, **pipes)
         assert self._child.process.stdin
         with suppress(BrokenPipeError), self._child.process.stdin as stdin:
             stdin.write(json.dumps(order.model_dump()).encode())
 
     def follow(self, listener: Listener = lambda _: None) -> Ending:
         """Until it ends. If this is interrupted, the worker and its server end too."""
-        process, ending = self._child.process, None
+        process = self._child.process
         assert process.stdout and process.stderr
         # Read as it comes, and not from a file, which a full disk would refuse.
-        errors = deque[bytes](maxlen=1)
-        reader = threading.Thread(target=errors.extend, args=(process.stderr,), daemon=True)
+        last_error_line = deque[bytes](maxlen=1)
+        reader = threading.Thread(target=last_error_line.extend, args=(process.stderr,), daemon=True)
         reader.start()
         with process.stdout, process.stderr:
             try:
-                for event in (json.loads(line) for line in process.stdout if line.endswith(b"\n")):
-                    if "step" in event:
-                        listener(Step.model_validate(event["step"]))
-                    else:
-                        ending = Ending.model_validate(event["ending"])
+                ending = _read_events(process.stdout, listener)
                 process.wait()
             finally:
                 self._child.stop()
                 reader.join()
-        last_line = b"".join(errors).decode(errors="replace").strip()
+        if ending:
+            return ending
+        last_line = b"".join(last_error_line).decode(errors="replace").strip()
         cause = f"The measuring process ended with code {process.returncode}. {last_line[:500]}".strip()
-        return ending or Ending(exit_code=PolicyError.exit_code, error=cause)
+        return Ending(exit_code=PolicyError.exit_code, fault=as_message(cause))
 
     def stop(self) -> None:
         """Asks first, so that it can keep what it has measured."""
@@ -123,11 +90,26 @@ class Worker:
             self._child.process.kill()
 
 
+def _read_events(lines: Iterable[bytes], listener: Listener) -> Ending | None:
+    ending = None
+    for line in lines:
+        # A worker that is killed may leave half a line.
+        if not line.endswith(b"\n"):
+            break
+        event = json.loads(line)
+        if "step" in event:
+            listener(Step.model_validate(event["step"]))
+        else:
+            ending = Ending.model_validate(event["ending"])
+    return ending
+
+
 def main() -> None:
     interrupt_on_termination()
     # A library that prints must not break into the events.
-    events, sent_s = os.fdopen(os.dup(1), "w", buffering=1), 0.0
+    events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    sent_s = 0.0
 
     def send(kind: str, body: Model) -> None:
         with suppress(BrokenPipeError):
@@ -140,9 +122,11 @@ def main() -> None:
             sent_s = time.monotonic()
 
     try:
-        ending = carry_out(Order.model_validate(json.load(sys.stdin)), listen)
+        ending = run(Order.model_validate(json.load(sys.stdin)), listen)
     except VlaprofError as error:
-        ending = Ending(exit_code=error.exit_code, error=printable(str(error)))
+        ending = Ending(exit_code=error.exit_code, fault=error.message.with_text(printable))
     except Terminated as termination:
-        ending = Ending(exit_code=128 + termination.number, error="The run was stopped before it had begun.")
+        ending = Ending(
+            exit_code=128 + termination.number, fault=as_message("The run was stopped before it had begun.")
+        )
     send("ending", ending)

@@ -3,54 +3,78 @@
 import gzip
 import json
 import random
-from collections.abc import Iterator
-from functools import cache
 from statistics import median
+from typing import Any
 
 from vlaprof.common.errors import PolicyError
 from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.sender import Sender
+from vlaprof.profiler.measure.next_steps import next_steps
 from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.protocols.breakdown import Breakdown, Look, MemoryShare
 from vlaprof.protocols.control import BREAKDOWN_PATH
 
-_TIMING_S, _LEAST_TURNS, _MOST_TURNS = 3.0, 4, 40
-_MOST_STEPS = 3
+_TIMING_S = 3.0
+_LEAST_TURNS = 4
+_MOST_TURNS = 40
+_WHAT_FAILED: dict[Look, str] = {
+    "times": "The parts could not be timed",
+    "operators": "The operators could not be profiled",
+    "synchronisations": "The waits for the GPU could not be found",
+    "work": "The FLOPs could not be counted",
+}
+"""If any other look fails, the whole breakdown does."""
 
 
 def break_down(
     connection: HttpConnection, sender: Sender, request_s: float, on_gpu: bool, redactor: Redactor
 ) -> tuple[Breakdown, bytes | None]:
     """With the trace, compressed."""
-    timeout_s, problems = sender.timeout_s + 20 * request_s, []
-    count = min(_MOST_TURNS, max(_LEAST_TURNS, round(_TIMING_S / request_s / 2)))
-    turns: list[Look] = ["nothing", "times"]
-    looks: list[Look] = ["calls"]
-    # A part may run only now and then, and no rhythm of the policy's may keep step with the turns.
-    looks *= count // 2 if request_s < 1 else 1
-    coins = random.Random(0)
-    looks += [look for turn in range(count) for look in (coins.sample(turns, 2) if turn else turns)]
-    looks += ["synchronisations", "operators", "operators", "work"] if on_gpu else ["operators", "work"]
+    timeout_s = sender.timeout_s + 20 * request_s
+    problems = []
     sender.pace(None)
     try:
-        for look in looks:
+        for look in _plan_the_looks(request_s, on_gpu):
             connection.request("POST", f"{BREAKDOWN_PATH}?look={look}", timeout_s)
             try:
                 sender.send_spare(timeout_s)
             except PolicyError as error:
-                if look in ("calls", "nothing"):
+                if look not in _WHAT_FAILED:
                     raise
-                problems.append(f"The look at its {look} failed. {error}")
+                problems.append(f"{_WHAT_FAILED[look]}. {error}")
         found = Breakdown.model_validate_json(connection.request("GET", BREAKDOWN_PATH, timeout_s).body)
         events = json.loads(gzip.decompress(connection.request("GET", f"{BREAKDOWN_PATH}/trace", timeout_s).body))
     except PolicyError as error:
         return Breakdown(notes=[f"The breakdown failed, after the figures had been read. {error}"]), None
-    public = cache(lambda name: redactor.publish(redactor.hide(name)))
-    document = {"traceEvents": [event | {"name": public(str(event.get("name")))} for event in events]}
-    trace = gzip.compress(json.dumps(document).encode(), 6) if events else None
-    return found.changed(notes=[*found.notes, *dict.fromkeys(problems)]), trace
+    found = found.changed(notes=[*found.notes, *dict.fromkeys(problems)])
+    return found, _publishable_trace(events, redactor) if events else None
+
+
+def _plan_the_looks(request_s: float, on_gpu: bool) -> list[Look]:
+    """What the server is to watch in each request."""
+    turns = min(_MOST_TURNS, max(_LEAST_TURNS, round(_TIMING_S / request_s / 2)))
+    looks: list[Look] = ["calls"]
+    if request_s < 1:
+        # A part may run only now and then, so the calls of several requests are watched.
+        looks *= turns // 2
+    one_turn: list[Look] = ["nothing", "times"]
+    looks += one_turn
+    # In a random order, so that no rhythm of the policy's can keep step with the turns.
+    coins = random.Random(0)
+    for _ in range(turns - 1):
+        looks += coins.sample(one_turn, 2)
+    if on_gpu:
+        looks += ["synchronisations", "operators"]
+    return [*looks, "operators", "work"]
+
+
+def _publishable_trace(events: list[dict[str, Any]], redactor: Redactor) -> bytes:
+    names = {str(event.get("name")) for event in events}
+    public_names = {name: redactor.publish(redactor.hide(name)) for name in names}
+    document = {"traceEvents": [event | {"name": public_names[str(event.get("name"))]} for event in events]}
+    return gzip.compress(json.dumps(document).encode(), 6)
 
 
 def at_the_timed_speed(found: Breakdown, samples: Samples) -> Breakdown:
@@ -73,43 +97,20 @@ def at_the_timed_speed(found: Breakdown, samples: Samples) -> Breakdown:
 
 def completed(found: Breakdown, peak_bytes: int | None, on_gpu: bool) -> Breakdown:
     """With what follows once M is known."""
-    shares = list(found.memory) if peak_bytes else []
-    if shares:
-        left_bytes = (peak_bytes or 0) - sum(share.bytes for share in shares)
-        if left_bytes < 0 and shares[0].kind == "runtime" and shares[0].bytes > -left_bytes:
-            # Some activations reuse pages that were resident already.
-            shares[0], left_bytes = shares[0].changed(bytes=shares[0].bytes + left_bytes), 0
-        is_context = on_gpu and left_bytes > 0
-        rest = MemoryShare(kind="runtime" if is_context else "rest", bytes=left_bytes)
-        shares = [rest, *shares] if is_context else [*shares, rest]
+    shares = []
+    if peak_bytes and found.memory:
+        shares = _adding_up_to(peak_bytes, found.memory, on_gpu)
     found = found.changed(memory=shares)
-    return found.changed(next_steps=list(_next_steps(found, on_gpu))[:_MOST_STEPS])
+    return found.changed(next_steps=next_steps(found, on_gpu))
 
 
-def _next_steps(found: Breakdown, on_gpu: bool) -> Iterator[str]:
-    if not (whole_ms := found.request_ms):
-        return
-    if (gpu := found.gpu) and gpu.idle_share > 0.3 and gpu.kernels > 100 and not gpu.graph_launches:
-        yield f"The GPU is idle for {gpu.idle_share:.0%} of a request, over {gpu.kernels:,} launches: try CUDA graphs."
-    if gpu and gpu.idle_share > 0.1 and (waits := gpu.synchronisations) and waits[0].calls > 3:
-        yield f"The CPU waits for the GPU {waits[0].calls} times a request at {waits[0].place}: keep that on the GPU."
-    is_fp32 = bool(found.limits and "fp32" in found.limits.flops_per_s)
-    for part in sorted((part for part in found.parts if part.ms > 0.2 * whole_ms), key=lambda part: -part.ms):
-        takes = f"{part.path} takes {part.ms / whole_ms:.0%} of a request"
-        if part.path in ("preprocess", "postprocess"):
-            yield f"{takes}: try doing less there{', or doing it on the GPU' * on_gpu}."
-            continue
-        if part.calls >= 4:
-            yield f"{takes}, in {part.calls:g} calls: if those are denoising steps, try fewer with `vlaprof ab`."
-        if part.bound == "launch" and not (gpu and gpu.graph_launches):
-            yield f"{takes}, and is held back by starting {part.operators:,} small operators: try torch.compile."
-        elif part.bound == "memory":
-            yield f"{takes}, and is held back by reading memory: try {'bf16' if is_fp32 else 'quantised'} weights."
-        elif part.bound == "compute" and part.calls < 4:
-            remedy = f"{'bf16, or ' * is_fp32}a smaller input, such as fewer images"
-            yield f"{takes}, and is held back by arithmetic: try {remedy}."
-        elif part.bound == "other":
-            yield f"{takes}, which its arithmetic, memory and launches do not explain: look in the trace for waits."
-    if (found.outside_modules_ms or 0) > 0.3 * whole_ms and any(row.kind == "module" for row in found.modules):
-        share = (found.outside_modules_ms or 0) / whole_ms
-        yield f"{share:.0%} of a request is outside any module: put record_function spans around that code to see it."
+def _adding_up_to(peak_bytes: int, shares: list[MemoryShare], on_gpu: bool) -> list[MemoryShare]:
+    left_bytes = peak_bytes - sum(share.bytes for share in shares)
+    if on_gpu and left_bytes > 0:
+        # That is CUDA's context, which the server cannot count.
+        return [MemoryShare(kind="runtime", bytes=left_bytes), *shares]
+    first, *others = shares
+    if left_bytes < 0 and first.kind == "runtime" and first.bytes > -left_bytes:
+        # Some activations reuse pages that were resident already.
+        return [first.changed(bytes=first.bytes + left_bytes), *others, MemoryShare(kind="rest", bytes=0)]
+    return [*shares, MemoryShare(kind="rest", bytes=left_bytes)]

@@ -1,16 +1,12 @@
 """Someone else's server: one that runs already, or one that we launch."""
 
-import shlex
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import IO
-
-import psutil
 
 from vlaprof.common.errors import (
     ConnectionLostError,
@@ -20,45 +16,47 @@ from vlaprof.common.errors import (
     PolicyError,
     WrongApiError,
 )
+from vlaprof.common.messages import message
 from vlaprof.loadgen.apis.base import Api
-from vlaprof.loadgen.apis.registry import open_api
 from vlaprof.loadgen.client import Client, Greeting
+from vlaprof.profiler.measure.attaching import check_attach
 from vlaprof.profiler.measure.devices.selection import Target, open_target, open_target_of
 from vlaprof.profiler.measure.memory.gpu import GpuProbe
-from vlaprof.profiler.measure.memory.probe import MemoryProbe, process_and_thread_ids
+from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
-from vlaprof.profiler.measure.observations import check_the_data, inputs_of_the_data
 from vlaprof.profiler.measure.processes import foreign_process
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
 from vlaprof.profiler.measure.processes.loopback import confine_to_loopback
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
-from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of
+from vlaprof.profiler.measure.processes.tree import process_and_thread_ids
+from vlaprof.profiler.measure.server import Deployment, Server, probe_for, timeout_setting
+from vlaprof.profiler.measure.sources.observations import inputs_of_the_data
 from vlaprof.profiler.measure.weights.locating import locate
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.schema import Device, Policy
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.control import Runtime
-from vlaprof.protocols.layout import Layout
 from vlaprof.protocols.protocol import Protocol
 
 # These servers load before they listen, and a greeting runs no model.
 _GREETING_TIMEOUT_S = 10.0
-_SHELL_SYNTAX = {"&&", "||", ";", "|", "&", ">", ">>", "2>&1"}
 
 
 @contextmanager
 def foreign_deployment(spec: Spec) -> Iterator[Deployment]:
     api, protocol, command = check_attach(spec)
     checkpoints = [locate(name) for name in spec.checkpoint]
-    with ExitStack() as stack:
-        server_ids = process_and_thread_ids(spec.pid) if spec.pid else frozenset() if command else None
-        if spec.pid:
-            target = stack.enter_context(_target_of(spec.pid, spec.device, has_answered=False))
-        elif command or spec.device != "auto":
-            target = stack.enter_context(open_target(spec.device))
+    server_ids: frozenset[int] | None = None
+    if spec.pid:
+        server_ids = process_and_thread_ids(spec.pid)
+    elif command:
+        server_ids = frozenset()
+    with _open_the_target(spec, api) as target:
+        if command:
+            start = partial(_launched, spec, api, protocol, target, command)
         else:
-            target = Target(Device(kind="unknown", model=f"an unknown device at {api.endpoint.host}"))
+            start = partial(_running, spec, api, protocol, target)
         source = api.endpoint.origin + api.endpoint.path
         yield Deployment(
             policy=Policy(kind="server", source=source, file_sha256=None, options=spec.options, details={}),
@@ -67,51 +65,21 @@ def foreign_deployment(spec: Spec) -> Iterator[Deployment]:
             checkpoints=checkpoints,
             protocol=protocol,
             target=target,
-            start=partial(_launched, spec, api, protocol, target, command)
-            if command
-            else partial(_running, spec, api, protocol, target),
+            start=start,
             server_ids=server_ids,
         )
 
 
+def _open_the_target(spec: Spec, api: Api) -> AbstractContextManager[Target]:
+    if spec.pid:
+        return _target_of(spec.pid, spec.device, has_answered=False)
+    if spec.launch or spec.device != "auto":
+        return open_target(spec.device)
+    return nullcontext(Target(Device(kind="unknown", model=f"an unknown device at {api.endpoint.host}")))
+
+
 def _target_of(pid: int, choice: str, has_answered: bool) -> AbstractContextManager[Target]:
     return open_target_of(process_and_thread_ids(pid), foreign_process.has_a_gpu_open(pid), choice, has_answered)
-
-
-def check_attach(spec: Spec) -> tuple[Api, Protocol, list[str] | None]:
-    """The API and the command to launch, once whatever can be found wrong beforehand has been looked for."""
-    api = open_api(str(spec.api), str(spec.url), spec.options)
-    endpoint, pid, protocol = api.endpoint, spec.pid, protocol_of(spec)
-    if (spec.launch or pid or spec.device != "auto") and not foreign_process.is_this_machine(endpoint.host):
-        raise InputError(f"--launch, --pid and --device are for a server on this machine, and {endpoint.host} is not.")
-    if pid and not psutil.pid_exists(pid):
-        raise InputError(f"There is no process {pid}. Find the server's with `ss -ltnp`.")
-    if pid and not foreign_process.may_serve(pid, endpoint.port):
-        raise InputError(
-            f"Neither process {pid} nor a child of it listens on port {endpoint.port}, so its memory would not be "
-            "the server's. Find the right one with `ss -ltnp`."
-        )
-    if spec.link and endpoint.scheme != api.schemes[0]:
-        raise InputError(f"--link cannot pass on TLS. Use the server's {api.schemes[0]}:// address.")
-    if api.serves_one_client and spec.robots not in (None, 1):
-        raise InputError("This server serves one robot at a time, so it cannot take --robots.")
-    # Mistakes in these are found before a long load.
-    check_the_data(protocol)
-    if protocol.cameras is not None and protocol.layout:
-        Layout(protocol)
-    return api, protocol, None if spec.launch is None else _split(spec.launch)
-
-
-def _split(command: str) -> list[str]:
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise InputError(f"--launch cannot be split into words: {error}.") from error
-    if syntax := _SHELL_SYNTAX.intersection(words):
-        raise InputError(f"--launch runs without a shell, so '{min(syntax)}' means nothing. Use sh -c '...'.")
-    words = [str(Path(word).expanduser()) if word.startswith("~/") else word for word in words]
-    # Server commands are often written with variables in front.
-    return ["env", *words] if words[0].partition("=")[0].isidentifier() and "=" in words[0] else words
 
 
 @contextmanager
@@ -123,7 +91,7 @@ def _running(
         probe = GpuProbe(target, running_pid=spec.pid) if target.is_gpu else ResidentProbe(already_running=True)
         probe.watch(spec.pid)
     with closing(probe), closing(api):
-        find_target = partial(_target_of, spec.pid, spec.device, True) if spec.pid else None
+        find_target = partial(_target_of, spec.pid, spec.device, has_answered=True) if spec.pid else None
         yield ForeignServer(api, protocol, target, probe, spec.pid, find_target=find_target)
 
 
@@ -133,7 +101,12 @@ def _launched(
 ) -> Iterator[Server]:
     with suppress(NotListeningError):
         api.endpoint.connect(spec.timeout).close()
-        raise InputError(f"Something already listens at {api.endpoint.origin}. Stop it, or measure it with --pid.")
+        raise InputError(
+            message(
+                "Something already listens at {origin}. Stop it, or measure it with {--pid}.",
+                origin=api.endpoint.origin,
+            )
+        )
     probe = probe_for(target, watch)
     variables = {**target.environment(), "PYTHONUNBUFFERED": "1"}
     try:
@@ -141,7 +114,9 @@ def _launched(
             command, variables, watch=watch, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT
         )
     except OSError as error:
-        raise InputError(f"--launch cannot run '{command[0]}': {error.strerror}.") from error
+        raise InputError(
+            message("{--launch} cannot run '{program}': {cause}.", program=command[0], cause=error.strerror)
+        ) from error
     try:
         with closing(probe), closing(api):
             probe.watch(child.process.pid)
@@ -165,11 +140,14 @@ class ForeignServer(Server):
         child: GuardedProcess | None = None,
         find_target: Callable[[], AbstractContextManager[Target]] | None = None,
     ) -> None:
-        self._find_target = find_target
         super().__init__(target, probe, pid)
-        self._api, self._protocol, self._child = api, protocol, child
+        self._api = api
+        self._protocol = protocol
+        self._child = child
+        self._find_target = find_target
         self._connections_before = foreign_process.outward_connections(pid) if pid and not child else None
-        self._started_s, self._greeted = time.monotonic(), False
+        self._started_s = time.monotonic()
+        self._greeted = False
 
     def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> Greeting:
         while (greeting := self._greet(min(timeout_s, _GREETING_TIMEOUT_S))) is None:
@@ -189,7 +167,8 @@ class ForeignServer(Server):
             self.load_s = time.monotonic() - self._started_s
             if not foreign_process.may_serve(self._child.process.pid, self._api.endpoint.port):
                 self.probe.close()
-                self.pid, self.probe = None, MemoryProbe(because(Absence.LISTENER_IS_NOT_A_DESCENDANT))
+                self.pid = None
+                self.probe = MemoryProbe(because(Absence.LISTENER_IS_NOT_A_DESCENDANT))
         # An earlier client may have left actions in its buffer.
         if greeting.can_reset:
             self._api.reset(timeout_s)
@@ -242,30 +221,36 @@ class ForeignServer(Server):
         if self._find_target:
             with self._find_target() as now:
                 if now.device != self.target.device:
-                    raise DeviceChangedError("The server keeps changing its device. Start it with --launch.")
+                    raise DeviceChangedError(message("The server keeps changing its device. Start it with {--launch}."))
         if not self._child or not self.pid:
             return
         pinned = self.target.environment()["CUDA_VISIBLE_DEVICES"]
         if runtime.environment.get("CUDA_VISIBLE_DEVICES", pinned) not in (pinned, self.target.device.uuid):
-            raise PolicyError("The command sets CUDA_VISIBLE_DEVICES itself. Leave that out, and choose with --device.")
+            raise PolicyError(
+                message("The command sets CUDA_VISIBLE_DEVICES itself. Leave that out, and choose with {--device}.")
+            )
         if not self.target.is_gpu and foreign_process.has_a_gpu_open(self.pid):
-            raise PolicyError("The server was given the CPU and uses a GPU. Choose that GPU with --device.")
+            raise PolicyError(message("The server was given the CPU and uses a GPU. Choose that GPU with {--device}."))
         if self.probe.shows_use() is False:
             raise PolicyError(
-                f"The server was given {self.target.device.model} and put nothing on it. Check its log and its "
-                "own device setting, or pass --device cpu."
+                message(
+                    "The server was given {gpu} and put nothing on it. Check its log and its own device setting, "
+                    "or pass {--device} cpu.",
+                    gpu=self.target.device.model,
+                )
             )
 
-    def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
-        message = str(error)
+    def explain(self, error: PolicyError, has_answered: bool) -> PolicyError:
         if isinstance(error, ConnectionLostError) and self._child:
             exit_error = self._child.exit_error("The server's process", wait_s=2)
             if exit_error:
                 return exit_error
         if isinstance(error, NoReplyError):
-            message += f" If the server is only slow, raise {timeout_flag}."
+            advice = message("If the server is only slow, raise {timeout}.", timeout=timeout_setting(has_answered))
         elif isinstance(error, WrongApiError):
-            message += " Is --api the right one for this server?"
-        elif timeout_flag == "--startup-timeout" and self._greeted:
-            message += " That was the first request: check --api and --protocol."
-        return PolicyError(message)
+            advice = message("Is {--api} the right one for this server?")
+        elif self._greeted and not has_answered:
+            advice = message("That was the first request: check {--api} and {--protocol}.")
+        else:
+            return error
+        return PolicyError(message("{cause} {advice}", cause=error.message, advice=advice))

@@ -14,23 +14,25 @@ from typing import IO, NoReturn
 
 import vlaprof
 from vlaprof.common.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
+from vlaprof.common.messages import message
 from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.measure.breakdown import break_down
-from vlaprof.profiler.measure.devices.selection import Target, bare_uuid, open_target
+from vlaprof.profiler.measure.devices.placement import require_the_device
+from vlaprof.profiler.measure.devices.selection import Target, open_target
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
-from vlaprof.profiler.measure.observations import check_the_data, inputs_of_the_data
 from vlaprof.profiler.measure.policy_source import NamedPolicy, find_policy
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
 from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
-from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of
+from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of, timeout_setting
+from vlaprof.profiler.measure.sources.observations import check_the_data, inputs_of_the_data
 from vlaprof.profiler.measure.weights.declared import declare
 from vlaprof.profiler.record.schema import Device
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols import control
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import resolve
@@ -38,6 +40,7 @@ from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, preset_names
 
 _BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
+_OUR_STDERR = 2
 _UNUSED_LAYOUT = "The protocol's layout was not used: it is for `attach`, and `run` sends the plain observation."
 
 
@@ -53,8 +56,8 @@ class ServerPlan:
 def plan_server(spec: Spec, pickled_policy: str | None = None) -> ServerPlan:
     if sys.platform == "win32":
         raise InputError("vlaprof does not run on Windows itself. Run it in WSL.")
-    default_inputs, protocol = load_protocol(DEFAULT_PRESET), protocol_of(spec)
-    default_inputs = inputs_of_the_data(protocol, default_inputs)
+    protocol = protocol_of(spec)
+    default_inputs = inputs_of_the_data(protocol, load_protocol(DEFAULT_PRESET))
     check_the_data(protocol)
     policy = find_policy(spec, pickled_policy)
     return ServerPlan(find_interpreter(spec.python, policy.source.kind), policy, protocol, default_inputs, spec.timeout)
@@ -65,9 +68,11 @@ def own_deployment(spec: Spec, pickled_policy: str | None) -> Iterator[Deploymen
     with open_target(spec.device) as target:
         plan = plan_server(spec, pickled_policy)
         _make_demo_weights(plan)
-        has_own_layout = plan.protocol.layout is not None and spec.protocol not in preset_names()
+        policy = plan.policy.describe()
+        if plan.protocol.layout is not None and spec.protocol not in preset_names():
+            policy = policy.changed(warnings=[_UNUSED_LAYOUT])
         yield Deployment(
-            policy=plan.policy.describe().changed(warnings=[_UNUSED_LAYOUT] * has_own_layout),
+            policy=policy,
             default_name=plan.policy.default_name,
             api="vlaprof",
             checkpoints=[Path(path) for path in plan.policy.source.checkpoints],
@@ -87,7 +92,7 @@ def host(spec: Spec, address: str, port: int, on_ready: Callable[[str, Device], 
             try:
                 greeting = server.wait_until_ready(spec.startup_timeout, lambda: None)
             except PolicyError as error:
-                raise server.explain(error, "--startup-timeout") from error
+                raise server.explain(error, has_answered=False) from error
             resolve(plan.protocol, greeting.description, plan.default_inputs)
             on_ready(server.url, target.device)
             server.child.process.wait()
@@ -101,7 +106,10 @@ class OwnServer(Server):
 
     def __init__(self, plan: ServerPlan, target: Target, child: GuardedProcess, url: str, probe: MemoryProbe) -> None:
         super().__init__(target, probe, child.process.pid)
-        self.plan, self.child, self.url, self.timeout_s = plan, child, url, plan.timeout_s
+        self.plan = plan
+        self.child = child
+        self.url = url
+        self.timeout_s = plan.timeout_s
         self.connection = HttpConnection(url)
         self.connections = [self.connection]
 
@@ -136,7 +144,7 @@ class OwnServer(Server):
         return KServeClient(self.connections[-1])
 
     def require_device(self, runtime: control.Runtime) -> None:
-        _require_device(self.target, runtime, self.probe.shows_use())
+        require_the_device(self.target, runtime, self.probe.shows_use())
 
     def runtime(self) -> control.Runtime:
         reply = self.connection.request("GET", control.RUNTIME_PATH, self.timeout_s)
@@ -154,26 +162,36 @@ class OwnServer(Server):
     def break_down(self, sender: Sender, request_s: float, redactor: Redactor) -> tuple[Breakdown, bytes | None]:
         return break_down(self.connection, sender, request_s, self.target.is_gpu, redactor)
 
-    def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
+    def explain(self, error: PolicyError, has_answered: bool) -> PolicyError:
         """Adds what only the process can tell: how it ended, or where it hangs."""
         if isinstance(error, ConnectionLostError):
             return self.child.exit_error("The policy's process", wait_s=3) or error
         if isinstance(error, NoReplyError):
+            # On this signal, the server writes the stack of each of its threads to the log.
             self.child.process.send_signal(signal.SIGUSR1)
             time.sleep(0.2)
-            return PolicyError(f"{error} The log shows where it was. If it is only slow, raise {timeout_flag}.")
+            return PolicyError(
+                message(
+                    "{cause} The log shows where it was. If it is only slow, raise {timeout}.",
+                    cause=error.message,
+                    timeout=timeout_setting(has_answered),
+                )
+            )
         return error
 
 
 def _make_demo_weights(plan: ServerPlan) -> None:
     """In a process of their own, so that making them is no part of the demo's loading. The server reports any fault."""
-    if plan.policy.source.kind == "demo" and not os.path.exists(control.demo_weights_file(plan.policy.source.options)):  # noqa: PTH110
-        command = [plan.python, str(_BOOT_SCRIPT), "demo-weights", plan.policy.source.options.get("size", "small")]
-        child = GuardedProcess(command, {"CUDA_VISIBLE_DEVICES": ""}, stderr=subprocess.DEVNULL)
-        try:
-            child.process.wait()
-        finally:
-            child.stop()
+    source = plan.policy.source
+    # Unlike Path.exists, this takes a size that is too long for a file's name.
+    if source.kind != "demo" or os.path.exists(control.demo_weights_file(source.options)):  # noqa: PTH110
+        return
+    command = [plan.python, str(_BOOT_SCRIPT), "demo-weights", source.options.get("size", "small")]
+    child = GuardedProcess(command, {"CUDA_VISIBLE_DEVICES": ""}, stderr=subprocess.DEVNULL)
+    try:
+        child.process.wait()
+    finally:
+        child.stop()
 
 
 @contextmanager
@@ -187,9 +205,12 @@ def start_server(
     """With a log the server is one to be measured. Without, it is only hosted, and prints to our terminal."""
     source = plan.policy.source
     # Opened here, so that the server is not seen to load it as weights.
-    passed = [os.open(str(source.path), os.O_RDONLY)] if source.kind == "object" else []
+    object_fd = os.open(str(source.path), os.O_RDONLY) if source.kind == "object" else None
+    passed_fds = [listener.fileno()]
+    if object_fd is not None:
+        passed_fds.append(object_fd)
     spec = control.ServerSpec(
-        object_fd=next(iter(passed), None),
+        object_fd=object_fd,
         source=source,
         device="cuda:0" if target.is_gpu else "cpu",
         protocol=plan.protocol,
@@ -206,12 +227,12 @@ def start_server(
             {**target.environment(), "PYTHONUNBUFFERED": "1"},
             watch=watch,
             stdin=subprocess.PIPE,
-            stdout=log or 2,
+            stdout=log or _OUR_STDERR,
             stderr=subprocess.STDOUT,
-            pass_fds=[listener.fileno(), *passed],
+            pass_fds=passed_fds,
         )
-    for descriptor in passed:
-        os.close(descriptor)
+    if object_fd is not None:
+        os.close(object_fd)
     server = OwnServer(plan, target, child, url, probe)
     try:
         probe.watch(child.process.pid)
@@ -245,40 +266,3 @@ def url_of(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _require_device(target: Target, runtime: control.Runtime, driver_shows_use: bool | None) -> None:
-    if not target.is_gpu:
-        if runtime.gpu_name:
-            raise PolicyError(
-                f"The policy was given the CPU and uses {runtime.gpu_name}: it changes CUDA_VISIBLE_DEVICES. "
-                "Remove that, and use settings.device."
-            )
-        return
-    _require_pinned_gpu(target, runtime)
-    if (runtime.jax and runtime.jax.peak_bytes) or (runtime.allocator and runtime.allocator.allocated_peak_bytes):
-        return
-    bare_context = runtime.counts_allocations and (runtime.allocator is not None or runtime.gpu_name is not None)
-    others = set(runtime.gpu_runtimes) & {*control.OWN_ALLOCATORS, "tensorflow"}
-    if driver_shows_use is False or (not others and (bare_context or (runtime.gpu_problem and not driver_shows_use))):
-        cause = f"{runtime.gpu_problem}. Install a CUDA build" if runtime.gpu_problem else ""
-        raise PolicyError(
-            f"The policy was given {target.device.model} and put nothing on it"
-            f"{f': {cause}' if cause else '. Move the model to settings.device'}, or pass --device cpu."
-        )
-
-
-def _require_pinned_gpu(target: Target, runtime: control.Runtime) -> None:
-    gpu, pinned = target.gpu, target.environment()["CUDA_VISIBLE_DEVICES"]
-    if gpu and target.device.uuid and runtime.gpu_uuid:
-        # Under MIG, a runtime may give the slice's UUID or the card's.
-        strayed = bare_uuid(runtime.gpu_uuid) not in (bare_uuid(gpu.uuid), bare_uuid((gpu.card or gpu).uuid))
-        found = runtime.gpu_uuid
-    else:
-        found = runtime.environment.get("CUDA_VISIBLE_DEVICES", "any GPU")
-        strayed = found != pinned
-    if strayed:
-        raise PolicyError(
-            f"The policy was pinned to {target.device.uuid or pinned} and runs on {found or 'no GPU'}. "
-            "Do not set CUDA_VISIBLE_DEVICES in the policy; choose with --device."
-        )

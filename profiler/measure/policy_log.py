@@ -19,7 +19,8 @@ from vlaprof.common.privacy import Redactor
 KEPT_BYTES = 2**20
 """Of the start, and again of the end."""
 _LONGEST_LINE_BYTES = 2**16
-_LAST_LINES, _LAST_LINE_LENGTH = 20, 300
+_LAST_LINES = 20
+_LAST_LINE_LENGTH = 300
 _START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import copy_to_log; copy_to_log()"
 
 
@@ -46,39 +47,67 @@ class PolicyLog:
         return output.decode(errors="replace").splitlines()
 
 
-def copy_to_log() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    pipe = io.BufferedReader(io.FileIO(0))
-    if not (settings := pipe.readline()):
-        return
-    path, options, texts = json.loads(settings)
-    redactor, written, tail, recent, dropped = Redactor(options, texts), 0, bytearray(), "", 0
+class _LogFile:
+    """It writes the start as it comes, and holds the end back until there is no more."""
 
-    def write(content: bytes | bytearray) -> None:
-        nonlocal recent
-        text = redactor.hide(content.decode(errors="replace"))
-        recent = (recent + text)[-_LONGEST_LINE_BYTES:]
-        # Not created, since a run that is refused has removed its log.
-        with suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+    def __init__(self, path: str, redactor: Redactor) -> None:
+        self._path = path
+        self._redactor = redactor
+        self._unwritten = bytearray()
+        self._written_bytes = 0
+        self._dropped_bytes = 0
+        self._recent_text = ""
+
+    def add(self, chunk: bytes) -> None:
+        self._unwritten += chunk
+        if self._written_bytes < KEPT_BYTES:
+            self._write_whole_lines()
+            return
+        excess_bytes = len(self._unwritten) - KEPT_BYTES
+        if excess_bytes > 0:
+            self._dropped_bytes += excess_bytes
+            del self._unwritten[:excess_bytes]
+
+    def finish(self) -> list[str]:
+        """Returns the last lines."""
+        if self._dropped_bytes:
+            first_line_end = self._unwritten.find(b"\n", 0, _LONGEST_LINE_BYTES) + 1
+            left_out_bytes = self._dropped_bytes + first_line_end
+            self._unwritten[:first_line_end] = f"\n[vlaprof left out {left_out_bytes:,} bytes here]\n".encode()
+        self._write(self._unwritten)
+        lines = [line[:_LAST_LINE_LENGTH] for line in self._recent_text.splitlines() if line.strip()]
+        return lines[-_LAST_LINES:]
+
+    def _write_whole_lines(self) -> None:
+        """So that no secret is cut in two."""
+        end = max(self._unwritten.rfind(b"\n"), self._unwritten.rfind(b"\r")) + 1
+        if end == 0 and len(self._unwritten) > KEPT_BYTES:
+            end = len(self._unwritten)
+        self._write(self._unwritten[:end])
+        self._written_bytes += end
+        del self._unwritten[:end]
+
+    def _write(self, content: bytearray) -> None:
+        text = self._redactor.hide(content.decode(errors="replace"))
+        self._recent_text = (self._recent_text + text)[-_LONGEST_LINE_BYTES:]
+        # The file is not created here, since a run that is refused has removed its log.
+        with suppress(OSError), os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb") as file:
             file.write(text.encode())
 
+
+def copy_to_log() -> None:
+    """The keeper's own program. The first line of its input says where the log is, and what is secret."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    pipe = io.BufferedReader(io.FileIO(0))
+    first_line = pipe.readline()
+    if not first_line:
+        return
+    path, options, texts = json.loads(first_line)
+    log = _LogFile(path, Redactor(options, texts))
     with suppress(KeyboardInterrupt):
         while chunk := pipe.read1(_LONGEST_LINE_BYTES):
-            tail += chunk
-            if written < KEPT_BYTES:
-                # Whole lines only, so that no secret is cut in two.
-                end = 1 + max(tail.rfind(b"\n"), tail.rfind(b"\r")) or len(tail) * (len(tail) > KEPT_BYTES)
-                write(tail[:end])
-                written += end
-                del tail[:end]
-            elif (excess := len(tail) - KEPT_BYTES) > 0:
-                dropped += excess
-                del tail[:excess]
+            log.add(chunk)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    if dropped:
-        cut = tail.find(b"\n", 0, _LONGEST_LINE_BYTES) + 1
-        tail[:cut] = f"\n[vlaprof left out {dropped + cut:,} bytes here]\n".encode()
-    write(tail)
-    lines = [line[:_LAST_LINE_LENGTH] for line in recent.splitlines() if line.strip()]
+    last_lines = log.finish()
     with suppress(OSError):
-        os.write(1, "\n".join(lines[-_LAST_LINES:]).encode())
+        os.write(1, "\n".join(last_lines).encode())

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import message
 from vlaprof.profiler.measure.weights.files import sha256
-from vlaprof.profiler.measure.weights.locating import expand_home, locate, locate_lerobot
+from vlaprof.profiler.measure.weights.locating import locate, locate_lerobot
 from vlaprof.profiler.record.schema import Policy
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.control import PolicySource
 
 _POLICY_FILE = re.compile(r"(?P<path>.+\.py)(:(?P<function>\w+))?", re.DOTALL)

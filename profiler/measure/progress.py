@@ -19,8 +19,12 @@ class Step(Model):
     left_s: float | None = None
 
     def __str__(self) -> str:
-        counts = f": {self.done} of {self.total}" if self.total else ""
-        return self.text + counts + ("" if self.left_s is None else f", about {duration(self.left_s)} left")
+        text = self.text
+        if self.total:
+            text += f": {self.done} of {self.total}"
+        if self.left_s is not None:
+            text += f", about {duration(self.left_s)} left"
+        return text
 
 
 Listener = Callable[[Step], None]
@@ -29,13 +33,17 @@ Listener = Callable[[Step], None]
 class Progress:
     """It is only ever called between requests."""
 
-    def __init__(self, listener: Listener = lambda _: None) -> None:
-        self.prefix = ""
-        """Says which launch the phases belong to."""
-        self._listener, self._phase = listener, ""
+    def __init__(self, listener: Listener = lambda _: None, prefix: str = "") -> None:
+        self._listener = listener
+        self._prefix = prefix
+        self._phase = ""
+
+    def prefixed(self, prefix: str) -> "Progress":
+        """One whose phases say which launch they belong to."""
+        return Progress(self._listener, self._prefix + prefix)
 
     def phase(self, text: str) -> None:
-        self._phase = self.prefix + text
+        self._phase = self._prefix + text
         self._listener(Step(kind="phase", text=self._phase))
 
     def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
@@ -55,4 +63,6 @@ class Progress:
 def duration(seconds: float) -> str:
     if seconds >= 5400:
         return f"{seconds / 3600:.1f} hours"
-    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
+    if seconds >= 120:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds:.0f} s"

@@ -11,16 +11,19 @@ from typing import IO
 import psutil
 
 from vlaprof.common.errors import InputError, PolicyError
+from vlaprof.common.messages import Message, message, setting_name
 from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.client import Client, Greeting
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.measure.devices.selection import Target
 from vlaprof.profiler.measure.memory.gpu import GpuProbe
-from vlaprof.profiler.measure.memory.probe import MemoryProbe, process_tree
+from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
+from vlaprof.profiler.measure.processes.tree import process_tree
+from vlaprof.profiler.record.readings import MemoryBasis
 from vlaprof.profiler.record.schema import Policy
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Runtime
 from vlaprof.protocols.protocol import Protocol
@@ -31,12 +34,14 @@ class Server(ABC):
     """One running server. Only our own can release its cache, and tell what its runtime does."""
 
     is_ours = False
-    load_s: float | None = None
-    notices: Sequence[str] = ()
-    """What the user should hear once it is ready."""
 
     def __init__(self, target: Target, probe: MemoryProbe, pid: int | None) -> None:
-        self.target, self.probe, self.pid = target, probe, pid
+        self.target = target
+        self.probe = probe
+        self.pid = pid
+        self.load_s: float | None = None
+        self.notices: Sequence[str] = ()
+        """What the user should hear once it is ready."""
         self._resting: list[psutil.Process] = []
 
     @abstractmethod
@@ -65,8 +70,8 @@ class Server(ABC):
         """Stops a run whose figures would be those of another device than the one named."""
 
     @abstractmethod
-    def explain(self, error: PolicyError, timeout_flag: str) -> PolicyError:
-        """Adds what only the process can tell, such as how it ended."""
+    def explain(self, error: PolicyError, has_answered: bool) -> PolicyError:
+        """Adds what only the process can tell, such as how it ended. `has_answered` is false until its first reply."""
 
     def release_cache(self) -> None:
         return
@@ -82,21 +87,49 @@ class Server(ABC):
         """With its trace."""
         return Breakdown(notes=["Only vlaprof's own server can be looked into."]), None
 
-    def set_resting(self, resting: bool) -> None:
-        self.probe.set_resting(resting)
-        if resting:
-            self._resting = process_tree(self.pid) if self.pid else []
+    def memory_basis(self, runtime: Runtime) -> MemoryBasis:
+        """Whether `release_cache` gave back what loading had cached."""
+        if self.is_ours and (not self.target.is_gpu or runtime.only_torch_allocates()):
+            return "released"
+        return "held"
+
+    def second_server_fits(self, needed_bytes: int) -> bool:
+        gpu = self.target.gpu
+        used_bytes = gpu.used_bytes() if gpu else None
+        if gpu and gpu.total_bytes and used_bytes is not None:
+            return needed_bytes < gpu.total_bytes - used_bytes
+        return needed_bytes < psutil.virtual_memory().available
+
+    def rest(self) -> None:
+        """Stops its processes, until `wake`."""
+        self.probe.set_resting(True)
+        self._resting = process_tree(self.pid) if self.pid else []
+        self._signal_the_resting(signal.SIGSTOP)
+
+    def wake(self) -> None:
+        self.probe.set_resting(False)
+        self._signal_the_resting(signal.SIGCONT)
+
+    def _signal_the_resting(self, number: signal.Signals) -> None:
         for process in self._resting:
             with suppress(psutil.Error):
-                process.send_signal(signal.SIGSTOP if resting else signal.SIGCONT)
+                process.send_signal(number)
 
     def require_one_gpu(self, runtime: Runtime) -> None:
         others = self.probe.other_gpus_used()
         if runtime.gpus_used > 1 or others:
             raise PolicyError(
-                f"The policy was pinned to one GPU and also uses {' and '.join(others) or 'another'}, so one GPU's "
-                "memory would not be its M. Do not set CUDA_VISIBLE_DEVICES in the policy; choose with --device."
+                message(
+                    "The policy was pinned to one GPU and also uses {others}, so one GPU's memory would not be its M. "
+                    "Do not set CUDA_VISIBLE_DEVICES in the policy; choose with {--device}.",
+                    others=" and ".join(others) or "another",
+                )
             )
+
+
+def timeout_setting(has_answered: bool) -> Message:
+    """The setting that limits the wait for a server."""
+    return setting_name("timeout" if has_answered else "startup_timeout")
 
 
 @dataclass(frozen=True)
@@ -120,7 +153,7 @@ def protocol_of(spec: Spec) -> Protocol:
     protocol = load_protocol(spec.protocol, integration_steps=spec.steps, **overrides)
     if spec.robots and not spec.rate and not protocol.control_hz:
         raise InputError(
-            "--robots needs the rate of each robot's requests: give --rate, or control_hz in the protocol."
+            message("{--robots} needs the rate of each robot's requests: give {--rate}, or control_hz in the protocol.")
         )
     return protocol
 

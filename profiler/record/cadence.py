@@ -13,35 +13,50 @@ _TIMER_SLACK_MS = 2.0
 
 
 def pacing(samples: Samples, rate_hz: float) -> Pacing:
-    late_ms, period_ms = samples.late_ms or [], 1e3 / rate_hz
-    launches = [
-        [late for robot, late in launch if robot == one]
-        for launch in samples.by_launch(list(zip(samples.robot or [0] * len(late_ms), late_ms, strict=True)))
-        for one in {robot for robot, _ in launch}
-    ]
-    periods = sum(len(launch) - 1 for launch in launches)
-    taken_ms = periods * period_ms + sum(launch[-1] - launch[0] for launch in launches)
-    achieved_hz = 1e3 * periods / taken_ms if periods else min(rate_hz, 1e3 / max(samples.request_ms))
+    late_ms = samples.late_ms or []
+    period_ms = 1e3 / rate_hz
+    schedules = _lateness_by_schedule(samples)
+    periods = sum(len(schedule) - 1 for schedule in schedules)
+    if periods:
+        fallen_behind_ms = sum(schedule[-1] - schedule[0] for schedule in schedules)
+        achieved_hz = 1e3 * periods / (periods * period_ms + fallen_behind_ms)
+    else:
+        achieved_hz = min(rate_hz, 1e3 / max(samples.request_ms))
     late_p95_ms = percentile(late_ms, 95)
+    from_schedule_ms = [late + request for late, request in zip(late_ms, samples.request_ms, strict=True)]
+    is_punctual = late_p95_ms <= max(_LATE_SHARE * period_ms, _TIMER_SLACK_MS)
     return Pacing(
         achieved_hz=achieved_hz,
         late_p95_ms=late_p95_ms,
-        from_schedule_p95_ms=percentile([sum(pair) for pair in zip(late_ms, samples.request_ms, strict=True)], 95),
-        kept=late_p95_ms <= max(_LATE_SHARE * period_ms, _TIMER_SLACK_MS) and achieved_hz >= 0.98 * rate_hz,
+        from_schedule_p95_ms=percentile(from_schedule_ms, 95),
+        kept=is_punctual and achieved_hz >= 0.98 * rate_hz,
     )
+
+
+def _lateness_by_schedule(samples: Samples) -> list[list[float]]:
+    """Each robot in each launch has a schedule of its own."""
+    late_ms = samples.late_ms or []
+    robots = samples.robot or [0] * len(late_ms)
+    schedules: list[list[float]] = []
+    for launch in samples.by_launch(list(zip(robots, late_ms, strict=True))):
+        by_robot: dict[int, list[float]] = {}
+        for robot, late in launch:
+            by_robot.setdefault(robot, []).append(late)
+        schedules += by_robot.values()
+    return schedules
 
 
 def plausible_latency_ms(evidence: Evidence, interval_ms: Interval) -> Interval:
     """The fastest and the slowest that L95 plausibly is, for a robot."""
-    protocol, samples, rate_hz = evidence.protocol, evidence.samples, evidence.workload.rate_hz
+    protocol, samples = evidence.protocol, evidence.samples
+    rate_hz = evidence.workload.rate_hz
     executed = protocol.execution_horizon or protocol.prediction_horizon or 1
-    # Lateness at a higher rate than the robot's own is none of the robot's.
-    if (
-        rate_hz
-        and rate_hz <= 1.05 * (protocol.control_hz or 0) / executed
-        and not (paced := pacing(samples, rate_hz)).kept
-    ):
-        return paced.from_schedule_p95_ms, paced.from_schedule_p95_ms
+    robots_own_hz = (protocol.control_hz or 0) / executed
+    # A robot would not be late where only a higher rate than its own fell behind.
+    if rate_hz and rate_hz <= 1.05 * robots_own_hz:
+        paced = pacing(samples, rate_hz)
+        if not paced.kept:
+            return paced.from_schedule_p95_ms, paced.from_schedule_p95_ms
     low_ms, high_ms = interval_ms
     if len(samples.request_ms) >= LEAST_FOR_UPPER_END:
         high_ms = min(high_ms or math.inf, max(samples.request_ms))

@@ -27,50 +27,54 @@ class Headline:
         return value
 
     def digits(self, value: float | None) -> str:
-        return f"{value:.1f}" if value is not None and not self.unit else number(value)
+        if value is not None and not self.unit:
+            return f"{value:.1f}"
+        return number(value)
 
     def text(self, value: float | None) -> str:
-        return self.digits(value) + f" {self.unit}" * bool(value is not None and self.unit)
+        if value is None or not self.unit:
+            return self.digits(value)
+        return f"{self.digits(value)} {self.unit}"
 
 
 W = Headline(
-    "weights_gb",
-    "W",
-    "weights",
-    "GB",
-    "The size of the weight files that the policy loads. Lower is better.",
-    "weights_bytes",
-    1e9,
+    key="weights_gb",
+    symbol="W",
+    title="weights",
+    unit="GB",
+    meaning="The size of the weight files that the policy loads. Lower is better.",
+    metric="weights_bytes",
+    to_base_unit=1e9,
 )
 M = Headline(
-    "peak_memory_gib",
-    "M",
-    "peak memory",
-    "GiB",
-    "The most memory that it holds while answering. Lower is better.",
-    "peak_memory_bytes",
-    2**30,
-    "max_memory_gib",
+    key="peak_memory_gib",
+    symbol="M",
+    title="peak memory",
+    unit="GiB",
+    meaning="The most memory that it holds while answering. Lower is better.",
+    metric="peak_memory_bytes",
+    to_base_unit=2**30,
+    budget="max_memory_gib",
 )
 L95 = Headline(
-    "latency_p95_ms",
-    "L95",
-    "latency",
-    "ms",
-    "95% of requests are answered within this time. Lower is better.",
-    "latency_p95_seconds",
-    1e-3,
-    "max_p95_ms",
+    key="latency_p95_ms",
+    symbol="L95",
+    title="latency",
+    unit="ms",
+    meaning="95% of requests are answered within this time. Lower is better.",
+    metric="latency_p95_seconds",
+    to_base_unit=1e-3,
+    budget="max_p95_ms",
 )
 D = Headline(
-    "d_score",
-    "D",
-    "score",
-    "",
-    "RoboSeed's deployment score from W, M and L95, from 0 to 100. Higher is better.",
-    "d_score",
-    1,
-    "min_d",
+    key="d_score",
+    symbol="D",
+    title="score",
+    unit="",
+    meaning="RoboSeed's deployment score from W, M and L95, from 0 to 100. Higher is better.",
+    metric="d_score",
+    to_base_unit=1,
+    budget="min_d",
 )
 HEADLINES = {headline.key: headline for headline in (W, M, L95, D)}
 
@@ -81,13 +85,17 @@ def number(value: float | None) -> str:
         return "–"
     if abs(value) >= 99.95:
         return f"{value:,.0f}"
-    return f"{value:#.3g}" if abs(value) >= 1e-4 else f"{value:.9f}".rstrip("0").rstrip(".")
+    if abs(value) >= 1e-4:
+        return f"{value:#.3g}"
+    return f"{value:.9f}".rstrip("0").rstrip(".")
 
 
 def span(interval: Interval) -> str:
     low, high = interval
-    if low is None or high is None:
-        return (
-            f"at least {number(low)}" if low is not None else "unknown" if high is None else f"at most {number(high)}"
-        )
+    if low is None and high is None:
+        return "unknown"
+    if low is None:
+        return f"at most {number(high)}"
+    if high is None:
+        return f"at least {number(low)}"
     return f"{number(low)} to {number(high)}"

@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, computed_field, model_validator
 
 from vlaprof.common.model import Model
-from vlaprof.profiler.record.absences import Absence
-from vlaprof.profiler.record.reasons import Reason, because
+from vlaprof.profiler.record.reasons import Reason
 from vlaprof.protocols.control import AllocatorStats, JaxStats
 
 MemoryMethod = Literal[
@@ -18,9 +17,9 @@ MemoryMethod = Literal[
     "nvml_device_difference",
     "nvmap_growth",
 ]
+Origin = Literal["model", "unknown", "emptied_queue", "queue", "background", "cache"]
 MemoryBasis = Literal["released", "held"]
 Value = TypeVar("Value")
-ALREADY_LOADED = "The server had loaded before the run began. Start it with --launch."
 
 
 class WeightFile(Model):
@@ -50,10 +49,11 @@ class MayBeAbsent(Model):
     @model_validator(mode="before")
     @classmethod
     def _ignore_the_words(cls, stored: Any) -> Any:
+        """They are made again from the reason, so that they can change from one release to the next."""
         if not isinstance(stored, dict):
             return stored
         if stored.get("absent") and not stored.get("absent_reason"):
-            stored = stored | {"absent_reason": because(Absence.AS_WRITTEN, text=stored["absent"])}
+            raise ValueError("'absent' has words, and 'absent_reason' has no code for them")
         return {key: value for key, value in stored.items() if key != "absent"}
 
 
@@ -104,15 +104,21 @@ class MemorySpan(MayBeAbsent):
     poll_count: int | None = None
 
     def peak_bytes(self) -> int | None:
-        if self.absent or not self.held_bytes:
+        if self.absent_reason or not self.held_bytes:
             return None
-        given_back = self.allocator.reserved_peak_bytes - self.allocator.reserved_bytes if self.allocator else 0
-        never_used = max(0, (self.jax.pool_bytes or 0) - self.jax.peak_bytes) if self.jax else 0
-        return max(*self.held_bytes, self.held_bytes[-1] + given_back, self.high_water_bytes or 0) - never_used
+        peaks_bytes = [*self.held_bytes, self.high_water_bytes or 0]
+        if self.allocator:
+            given_back_bytes = self.allocator.reserved_peak_bytes - self.allocator.reserved_bytes
+            peaks_bytes.append(self.held_bytes[-1] + given_back_bytes)
+        never_used_bytes = 0
+        if self.jax and self.jax.pool_bytes:
+            never_used_bytes = max(0, self.jax.pool_bytes - self.jax.peak_bytes)
+        return max(peaks_bytes) - never_used_bytes
 
     def needed_bytes(self) -> int | None:
         """The peak without the cached blocks that torch gives back when a device is full."""
-        if (peak_bytes := self.peak_bytes()) is None or not self.allocator:
+        peak_bytes = self.peak_bytes()
+        if peak_bytes is None or self.allocator is None:
             return peak_bytes
         return peak_bytes - (self.allocator.reserved_peak_bytes - self.allocator.allocated_peak_bytes)
 
@@ -144,7 +150,7 @@ class Surroundings(Model):
 class Replies(Model):
     """Where the timed replies came from."""
 
-    origin: Literal["model", "unknown", "emptied_queue", "queue", "background", "cache"]
+    origin: Origin
     """`model` if each was shown to follow its own observation. An `emptied_queue` was reset before every request."""
     queue_period: int | None = None
     repeats: NonNegativeInt = 0
@@ -165,6 +171,8 @@ class Launch(Model):
     memory: MemorySpan | None = None
     """Over the timed requests."""
     memory_basis: MemoryBasis | None = None
+    memory_read_alone: bool = False
+    """In an `ab` on a GPU: the other side was not on the device while this one's memory was read."""
     surroundings: Surroundings | None = None
     steady_after_warmup: bool = False
     gpu_arrivals: NonNegativeInt = 0
@@ -178,7 +186,7 @@ class Launch(Model):
     """The timed requests end inside an episode, and latency was shown to depend on the place in it."""
 
 
-class ActionSample(Model):
+class ActionSample(MayBeAbsent):
     """The actions for a few fixed observations, each sent untimed after a reset, with the random generators seeded."""
 
     seeded: list[list[list[float]]] = []
@@ -187,13 +195,14 @@ class ActionSample(Model):
     """The same under another seed."""
     repeats: bool = False
     """Whether the first seed, used again, gave the same actions."""
-    absent: str | None = None
 
     @model_validator(mode="after")
     def _check_shape(self) -> "ActionSample":
         chunks = [*self.seeded, *self.reseeded]
-        shapes = {(len(chunk), len(action)) for chunk in chunks for action in chunk or [[]]}
-        if len(self.seeded) != len(self.reseeded) or len(shapes) > 1 or any(0 in shape for shape in shapes):
+        horizons = {len(chunk) for chunk in chunks}
+        widths = {len(action) for chunk in chunks for action in chunk}
+        is_one_shape = len(horizons) <= 1 and len(widths) <= 1 and 0 not in horizons | widths
+        if not is_one_shape or len(self.seeded) != len(self.reseeded):
             raise ValueError("the actions are not all of one shape")
         return self
 
@@ -224,7 +233,8 @@ class Samples(Model):
             self.places,
         ]
         counts = {len(series) for series in beside if series is not None}
-        if counts | {sum(launch.requests for launch in self.launches)} != {len(self.request_ms)}:
+        counts.add(sum(launch.requests for launch in self.launches))
+        if counts != {len(self.request_ms)}:
             raise ValueError("the launches and stages do not have as many requests as request_ms")
         return self
 

@@ -1,18 +1,22 @@
-"""The evidence record."""
+"""The shape of a record: its evidence, and the results of analysing that."""
 
+from enum import Enum
 from typing import Literal
 
 from pydantic import AwareDatetime, Field, JsonValue, model_validator
 
+from vlaprof.common.messages import Message, as_message
 from vlaprof.common.model import Model
 from vlaprof.loadgen.link_settings import Link
+from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import MemoryBasis, MemoryMethod, Samples, Weights
+from vlaprof.profiler.record.reasons import Reason, because
 from vlaprof.profiler.record.scoring import Figure, Scoring
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Source
-from vlaprof.protocols.protocol import Protocol
+from vlaprof.protocols.protocol import Protocol, ResetMode
 
-SCHEMA_VERSION: Literal[2] = 2
+SCHEMA_VERSION: Literal[3] = 3
 ROUND_TRIP = (
     "The client's round trip, from an observation in memory to the actions in memory: encoding, transport, "
     "preprocessing, copies to and from the device, the model and decoding. L95 is rank ceil(0.95 n)."
@@ -21,7 +25,6 @@ ROUND_TRIP = (
 Interval = tuple[float | None, float | None]
 CheckStatus = Literal["pass", "warn", "fail", "skipped"]
 BudgetName = Literal["max_p95_ms", "max_memory_gib", "min_d"]
-ResetMode = Literal["never", "every_episode", "every_request"]
 
 
 class Check(Model):
@@ -29,8 +32,22 @@ class Check(Model):
     status: CheckStatus
     """`skipped` if it had nothing to go on."""
     detail: str
+    reason: Reason | None = None
+    """The same as `detail`, as a code with its values. Formats 1 and 2 have only the words."""
     withholds: tuple[Figure, ...] = ()
     """The figures that this check's failure makes wrong."""
+
+    @model_validator(mode="after")
+    def _check_withholding(self) -> "Check":
+        if self.withholds and self.status != "fail":
+            raise ValueError("only a check that failed can withhold a figure")
+        return self
+
+    def cause(self) -> Reason:
+        return self.reason or because(Absence.AS_WRITTEN, text=self.detail)
+
+    def message(self) -> Message:
+        return self.cause().message(otherwise=self.detail)
 
 
 class Budget(Model):
@@ -91,6 +108,14 @@ class Summary(Model):
     pacing: Pacing | None
     cadence: Cadence | None
     missing: dict[str, str]
+    reasons: dict[str, Reason] = {}
+    """The same as `missing`, as codes with their values. Formats 1 and 2 have only the words."""
+
+    def why_missing(self, key: str) -> Message:
+        """For a key that is in `missing`."""
+        if key in self.reasons:
+            return self.reasons[key].message(otherwise=self.missing[key])
+        return as_message(self.missing[key])
 
 
 class Replay(Model):
@@ -104,16 +129,39 @@ class Replay(Model):
     """The cameras that were recorded at another size."""
 
 
+class Limit(Enum):
+    """What kept a number of robots from being served."""
+
+    LOAD_GENERATOR = "load_generator"
+    RATE = "rate"
+    LATENCY_BUDGET = "latency_budget"
+    CADENCE = "cadence"
+
+
 class RobotTrial(Model):
     robots: int
     latency_p50_ms: float
     latency_p95_ms: float
-    problem: str | None
+    limited_by: Limit | None = None
     """Null if they were served."""
+    problem: str | None
+    """The same in words."""
 
 
 class RobotSearch(Model):
     trials: list[RobotTrial]
+    """From the fewest robots to the most."""
+    finished: bool = True
+    """False if a fault or a failed check ended the search early. Its trials then do not show the most robots."""
+
+    def most_served(self) -> int:
+        return max((trial.robots for trial in self.trials if trial.limited_by is None), default=0)
+
+    def first_unserved(self) -> RobotTrial | None:
+        for trial in self.trials:
+            if trial.limited_by is not None:
+                return trial
+        return None
 
 
 class Workload(Model):
@@ -122,6 +170,8 @@ class Workload(Model):
     sources: dict[str, Source] = {}
     """Who stated each of the protocol's inputs and settings."""
     inputs_sha256: str | None = None
+    inputs_version: int = 2
+    """How observations were made from the protocol. Hashes of different versions cannot be compared."""
     request_bytes: int | None = None
     reply_shape: tuple[int, int] | None = None
     reset: ResetMode | None = None
@@ -228,8 +278,18 @@ class Evidence(Model):
     samples: Samples
 
     @model_validator(mode="after")
-    def _check_places(self) -> "Evidence":
-        count = len(self.workload.replay.names) if self.workload.replay else 0
-        if any(episode >= count for episode, _ in self.samples.places or []):
+    def _check_the_parts_fit(self) -> "Evidence":
+        samples = self.samples
+        if (self.status == "incomplete") != bool(self.fault):
+            raise ValueError("its status does not agree with its fault")
+        counts = {launch.requests for launch in samples.launches}
+        if self.status == "complete" and counts != {self.protocol.requests}:
+            raise ValueError(f"its protocol has {self.protocol.requests} requests a launch, and its samples do not")
+        if self.workload.rate_hz and samples.late_ms is None:
+            raise ValueError("it has a rate, and its samples do not say how late each was sent")
+        if self.robot_search and self.robot_search.trials and not self.workload.rate_hz:
+            raise ValueError("it has a search for robots, and no rate")
+        replayed = len(self.workload.replay.names) if self.workload.replay else 0
+        if any(episode >= replayed for episode, _ in samples.places or []):
             raise ValueError("its samples name an episode that was not replayed")
         return self

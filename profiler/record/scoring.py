@@ -50,9 +50,14 @@ class Scoring(Model):
         return anchors
 
     def d_score(self, values: dict[Figure, float | None]) -> float | None:
-        parts = [(self.anchors(figure), values[figure]) for figure in FIGURES]
-        scored = [anchors.weight * anchors.score(value) for anchors, value in parts if value is not None]
-        return math.fsum(scored) if len(scored) == len(FIGURES) else None
+        weighted = []
+        for figure in FIGURES:
+            value = values[figure]
+            if value is None:
+                return None
+            anchors = self.anchors(figure)
+            weighted.append(anchors.weight * anchors.score(value))
+        return math.fsum(weighted)
 
 
 def load_scoring(path: Path | None = None) -> Scoring:

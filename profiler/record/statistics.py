@@ -15,21 +15,29 @@ LEAST_FOR_UPPER_END = math.log(_TAIL) / math.log(0.95)
 
 def percentile(values: Sequence[float], percent: int) -> float:
     """By nearest rank, in whole numbers: in floating point, 0.95 × 60 is above 57."""
-    return sorted(values)[max(1, -(-percent * len(values) // 100)) - 1]
+    rank = max(1, (percent * len(values) + 99) // 100)
+    return sorted(values)[rank - 1]
 
 
-def p95_interval(launches: Sequence[Sequence[float]], allow_for_host: bool = True) -> Interval:
-    """A 95% interval for the p95 of the pooled launches. Record format 1 did not allow for the host."""
+def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
+    """A 95% interval for the p95 of the pooled launches."""
     pooled = [value for launch in launches for value in launch]
     if len(launches) == 1:
         return _rank_interval(pooled, correlation_time(pooled))
     # The launches' spread shows the correlation inside them as well as their differences.
-    (low, high), p95 = _rank_interval(pooled, 1), percentile(pooled, 95)
-    # They all met the host of the same minute, which no number of them averages out. By the next minute it can
-    # have moved as far as their medians did.
-    host_margin = _reach(launches, 50) if allow_for_host else 0.0
-    down, up = (math.hypot(margin, host_margin) for margin in _launch_margins(launches))
-    return low and max(min(low, p95 / math.exp(down)), min(pooled)), high and max(high, p95 * math.exp(up))
+    low, high = _rank_interval(pooled, 1)
+    margin_below, margin_above = _launch_margins(launches)
+    # All the launches met the host in the same minute, which no number of them averages out. By the next minute the
+    # host can have moved as far as their medians did.
+    host_margin = _plausible_deviation(launches, 50)
+    p95 = percentile(pooled, 95)
+    if low is not None:
+        widened = p95 / math.exp(math.hypot(margin_below, host_margin))
+        low = max(min(low, widened), min(pooled))
+    if high is not None:
+        widened = p95 * math.exp(math.hypot(margin_above, host_margin))
+        high = max(high, widened)
+    return low, high
 
 
 def _launch_margins(launches: Sequence[Sequence[float]]) -> tuple[float, float]:
@@ -38,11 +46,12 @@ def _launch_margins(launches: Sequence[Sequence[float]]) -> tuple[float, float]:
     Where launches differ by more than requests do, the true p95 lies about 2 deviations out among them, beyond
     what a few have shown. So above, the uncertainty of that deviation counts too.
     """
-    count, reach = len(launches), _reach(launches, 95)
-    return reach * math.sqrt(1 / count), reach * math.sqrt(1 / count + 2 / (count - 1))
+    count = len(launches)
+    deviation = _plausible_deviation(launches, 95)
+    return deviation * math.sqrt(1 / count), deviation * math.sqrt(1 / count + 2 / (count - 1))
 
 
-def _reach(launches: Sequence[Sequence[float]], percent: int) -> float:
+def _plausible_deviation(launches: Sequence[Sequence[float]], percent: int) -> float:
     """How far the logarithm of one launch's percentile plausibly lies from that of all."""
     spread = float(np.std([math.log(percentile(launch, percent)) for launch in launches], ddof=1))
     return float(stdtrit(len(launches) - 1, 1 - _TAIL)) * spread
@@ -83,4 +92,5 @@ def _integrated_autocorrelation(series: np.ndarray) -> float:
     covariance = np.fft.irfft(spectrum)[: centred.size // 2 * 2]
     # Rounded, so that another machine's FFT gives `verify` the same ranks.
     pairs = (covariance / covariance[0]).round(9).reshape(-1, 2).sum(axis=1)
-    return max(1.0, round(2 * float(np.minimum.accumulate(pairs).clip(min=0).sum()) - 1, 6))
+    falling_pairs = np.minimum.accumulate(pairs).clip(min=0)
+    return max(1.0, round(2 * float(falling_pairs.sum()) - 1, 6))

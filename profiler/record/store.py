@@ -9,9 +9,12 @@ from datetime import datetime
 from pathlib import Path
 
 from vlaprof.common.errors import CheckError, InputError, VlaprofError
-from vlaprof.common.folders import cache_folder
-from vlaprof.profiler.record.record import Record, file_stem, verify, write_atomically
+from vlaprof.common.folders import cache_folder, expand_home
+from vlaprof.common.messages import message
+from vlaprof.profiler.record.files import file_stem, write_atomically
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SCHEMA_VERSION
+from vlaprof.profiler.record.verification import verify
 
 DEFAULT_FOLDER = "records"
 MAX_RECORD_BYTES = 256 * 2**20
@@ -26,7 +29,8 @@ class RecordSlot:
 
     @classmethod
     def reserve(cls, out: str | None, name: str, created: datetime) -> "RecordSlot":
-        stem, folder = file_stem(name, created), Path(out or DEFAULT_FOLDER).expanduser()
+        stem = file_stem(name, created)
+        folder = expand_home(out or DEFAULT_FOLDER)
         slot = cls(folder / f"{stem}.json", folder / f"{stem}.log")
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -36,7 +40,13 @@ class RecordSlot:
         except OSError as error:
             slot.give_up()
             reason = "it is a file" if folder.is_file() else str(error.strerror).lower()
-            raise InputError(f"Cannot write to the folder {folder}: {reason}. Choose another with --out.") from error
+            raise InputError(
+                message(
+                    "Cannot write to the folder {folder}: {reason}. Choose another with {--out}.",
+                    folder=folder,
+                    reason=reason,
+                )
+            ) from error
         return slot
 
     def give_up(self) -> None:
@@ -55,30 +65,38 @@ def keep(path: Path, content: bytes, what: str = "record") -> tuple[Path | None,
     # Each of these may be on another disk, and the last is in memory.
     for place in (cache_folder(), os.environ.get("TMPDIR", "/tmp"), "/var/tmp", "/dev/shm"):
         with suppress(OSError):
-            Path(place).mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix="vlaprof-rescued-", dir=place))
-            try:
-                write_atomically(folder / path.name, content)
-            except OSError:
-                folder.rmdir()
-                raise
-            return folder / path.name, f"{problem} The {what} is kept at {folder / path.name} instead."
+            rescued = _write_in_a_new_folder(Path(place), path.name, content)
+            return rescued, f"{problem} The {what} is kept at {rescued} instead."
     return None, f"{problem} No other folder could take the {what}, so it is not saved."
 
 
-def read_record(path: Path) -> Record:
+def _write_in_a_new_folder(place: Path, name: str, content: bytes) -> Path:
+    place.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="vlaprof-rescued-", dir=place))
+    try:
+        write_atomically(folder / name, content)
+    except OSError:
+        folder.rmdir()
+        raise
+    return folder / name
+
+
+def read_record(path: Path, shown_as: str | None = None) -> Record:
     """Verified, so that nothing is shown or compared that its own readings do not bear out."""
+    source = shown_as or str(path)
     try:
         if path.stat().st_size > MAX_RECORD_BYTES:
-            raise InputError(f"{path} is larger than {MAX_RECORD_BYTES // 2**20} MiB, the limit for a record.")
-        return parse_record(path.read_bytes(), str(path))
+            raise InputError(f"{source} is larger than {MAX_RECORD_BYTES // 2**20} MiB, the limit for a record.")
+        return parse_record(path.read_bytes(), source)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name a record's .json file.") from error
+        raise InputError(f"Cannot read {source}: {error.strerror}. Name a record's .json file.") from error
 
 
 def record_files(folder: Path) -> list[os.DirEntry[str]]:
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-        return [each for each in entries if each.name.endswith(".json") and each.name[0] != "." and each.is_file()]
+        return [
+            each for each in entries if each.name.endswith(".json") and not each.name.startswith(".") and each.is_file()
+        ]
     return []
 
 
@@ -87,9 +105,9 @@ def read_folder(folder: Path) -> tuple[list[Record], dict[str, str]]:
     records, damaged = [], {}
     for path in sorted(map(Path, record_files(folder))):
         try:
-            records.append(read_record(path))
+            records.append(read_record(path, shown_as=path.name))
         except VlaprofError as error:
-            damaged[path.name] = str(error).replace(str(path), path.name)
+            damaged[path.name] = str(error)
     return sorted(records, key=lambda record: record.created, reverse=True), damaged
 
 
@@ -104,6 +122,6 @@ def parse_record(content: bytes, source: str) -> Record:
     if version > SCHEMA_VERSION:
         raise InputError(f"{source} has schema version {version}, from a newer vlaprof. Upgrade to read it.")
     try:
-        return verify(document)
+        return verify(document, content)
     except CheckError as error:
         raise CheckError(f"{source} fails verification: {error}.") from error

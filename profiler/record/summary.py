@@ -1,196 +1,148 @@
-"""The summary and the budgets' verdicts, as pure functions of the evidence."""
+"""The summary: each figure, or the reason why it is absent."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
+from vlaprof.profiler.record.arithmetic import Measured, Score, measure_figures, score
 from vlaprof.profiler.record.cadence import cadence_at, pacing, plausible_latency_ms
-from vlaprof.profiler.record.figures import HEADLINES
-from vlaprof.profiler.record.readings import ALREADY_LOADED, Launch, MemorySpan
-from vlaprof.profiler.record.schema import Budget, BudgetName, Check, Evidence, Interval, Summary
-from vlaprof.profiler.record.scoring import FIGURES, LEAST_SCORED_REQUESTS, Figure
-from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, p95_interval, percentile, requests_for_upper_end
+from vlaprof.profiler.record.findings import Finding
+from vlaprof.profiler.record.readings import Launch, MemoryBasis, MemoryMethod
+from vlaprof.profiler.record.reasons import Reason, because
+from vlaprof.profiler.record.schema import Cadence, Check, Evidence, Interval, Pacing, Summary
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, p95_interval, requests_for_upper_end
 
-_NOT_FINISHED = "The run did not finish."
-
-Measured = tuple[float, None] | tuple[None, str]
-"""A value, or the reason for having none."""
+_NO_LATENCY = because(Finding.FIGURE_ABSENT, symbol="L95")
+_NO_MEMORY = because(Finding.FIGURE_ABSENT, symbol="M")
 
 
-def summarise(evidence: Evidence, checks: Sequence[Check], allow_for_host: bool = True) -> Summary:
+@dataclass(frozen=True)
+class _Bounds:
+    ends: Interval
+    why_open: Reason | None = None
+    """Why an end is absent."""
+
+
+def summarise(evidence: Evidence, checks: Sequence[Check]) -> Summary:
     launches = evidence.samples.launches
-    measured: dict[str, Measured] = {
-        "weights_gb": _withheld(checks, "weights_gb") or _weights_gb(evidence, main_only=False),
-        "main_weights_gb": _withheld(checks, "weights_gb") or _weights_gb(evidence, main_only=True),
-        "peak_memory_gib": _unfinished(evidence)
-        or _withheld(checks, "peak_memory_gib")
-        or _peak_gib([launch.memory for launch in launches]),
-        "load_peak_gib": _withheld(checks, "peak_memory_gib") or _peak_gib([launch.load_memory for launch in launches]),
-        "memory_needed_gib": _unfinished(evidence) or _withheld(checks, "peak_memory_gib") or _needed_gib(launches),
-        "latency_p95_ms": _unfinished(evidence) or _withheld(checks, "latency_p95_ms") or _p95_ms(evidence),
-        "energy_j_per_request": _unfinished(evidence) or _withheld(checks, "latency_p95_ms") or _energy_j(evidence),
+    figures = measure_figures(evidence, checks)
+    latency, memory = figures["latency_p95_ms"], figures["peak_memory_gib"]
+    scored = score(evidence, figures)
+    latency_bounds = _latency_bounds(evidence, latency)
+    d_bounds = _d_bounds(evidence, scored, latency_bounds)
+
+    values_or_reasons = figures | {
+        "energy_j_per_request": _energy_j(evidence, latency),
+        "memory_method": _memory_method(launches, memory),
+        "memory_basis": _memory_basis(launches, memory),
+        "d_score": scored.d,
+        "pacing": _pacing(evidence, latency),
+        "cadence": _cadence(evidence, latency, latency_bounds),
+        "robots": _robots(evidence),
     }
-    values = {key: value for key, (value, _) in measured.items()}
-    missing = {key: reason for key, (_, reason) in measured.items() if reason}
-    interval_ms = _interval_ms(evidence, missing, allow_for_host)
-    method = basis = None
-    if values["peak_memory_gib"] is None:
-        missing["memory_method"] = missing["memory_basis"] = "M is absent."
-    else:
-        spans = [launch.memory for launch in launches if launch.memory]
-        method = max(spans, key=lambda span: span.peak_bytes() or 0).method
-        basis = "released" if all(launch.memory_basis == "released" for launch in launches) else "held"
+    reasons = {key: found for key, found in values_or_reasons.items() if isinstance(found, Reason)}
+    values = {key: None if key in reasons else found for key, found in values_or_reasons.items()}
+    if latency_bounds.why_open:
+        reasons["latency_p95_interval_ms"] = latency_bounds.why_open
+    if d_bounds.why_open:
+        reasons["d_interval"] = d_bounds.why_open
+    if isinstance(scored.d, Reason):
+        reasons["d_parts"] = scored.d
+
     return Summary.model_validate(
         {
             **values,
-            **_score(evidence, {figure: values[figure] for figure in FIGURES}, interval_ms, missing),
-            **_keeping_up(evidence, interval_ms, missing),
-            "memory_method": method,
-            "memory_basis": basis,
-            "latency_p95_interval_ms": interval_ms,
+            "latency_p95_interval_ms": latency_bounds.ends,
             "interval_scope": "launches" if len(launches) > 1 else "launch",
             "timed_requests": len(evidence.samples.request_ms),
-            "robots": _robots(evidence),
-            "missing": missing,
+            "d_interval": d_bounds.ends,
+            "d_parts": scored.parts,
+            "d_coverage": scored.coverage,
+            "missing": {key: str(reason) for key, reason in reasons.items()},
+            "reasons": reasons,
         }
     )
 
 
-def _robots(evidence: Evidence) -> int:
-    if search := evidence.robot_search:
-        return max((trial.robots for trial in search.trials if not trial.problem), default=0)
-    return evidence.workload.robots
+def _latency_bounds(evidence: Evidence, latency: Measured) -> _Bounds:
+    if isinstance(latency, Reason):
+        return _Bounds((None, None), _NO_LATENCY)
+    samples = evidence.samples
+    ends_ms = p95_interval(samples.by_launch(samples.request_ms))
+    if None not in ends_ms:
+        return _Bounds(ends_ms)
+    if len(samples.request_ms) < LEAST_FOR_UPPER_END:
+        return _Bounds(ends_ms, because(Finding.TOO_FEW_FOR_AN_UPPER_BOUND, requests=LEAST_SCORED_REQUESTS))
+    can_launch_again = any(launch.load_s is not None for launch in samples.launches)
+    finding = Finding.BURSTS_NEED_LAUNCHES_OR_REQUESTS if can_launch_again else Finding.BURSTS_NEED_REQUESTS
+    return _Bounds(ends_ms, because(finding, requests=requests_for_upper_end(samples.request_ms)))
 
 
-def _unfinished(evidence: Evidence) -> Measured | None:
-    return (None, _NOT_FINISHED) if evidence.status == "incomplete" else None
+def _d_bounds(evidence: Evidence, scored: Score, latency: _Bounds) -> _Bounds:
+    if isinstance(scored.d, Reason):
+        return _Bounds((None, None), scored.d)
+    fastest_ms, slowest_ms = latency.ends
+    worst = evidence.scoring.d_score({**scored.inputs, "latency_p95_ms": slowest_ms})
+    best = evidence.scoring.d_score({**scored.inputs, "latency_p95_ms": fastest_ms})
+    return _Bounds((worst, best), latency.why_open)
 
 
-def _withheld(checks: Sequence[Check], figure: Figure) -> Measured | None:
-    return next(((None, check.detail) for check in checks if figure in check.withholds), None)
+def _memory_method(launches: Sequence[Launch], memory: Measured) -> MemoryMethod | Reason | None:
+    """That of the launch whose peak is M."""
+    if isinstance(memory, Reason):
+        return _NO_MEMORY
+    spans = [launch.memory for launch in launches if launch.memory]
+    return max(spans, key=lambda span: span.peak_bytes() or 0).method
 
 
-def _weights_gb(evidence: Evidence, main_only: bool) -> Measured:
-    weights = evidence.weights
-    sizes = [file.bytes for file in weights.files if file.main or not main_only]
-    if not sizes or (weights.absent and not main_only):
-        return None, weights.absent or _NOT_FINISHED
-    return sum(sizes) / 1e9, None
+def _memory_basis(launches: Sequence[Launch], memory: Measured) -> MemoryBasis | Reason:
+    if isinstance(memory, Reason):
+        return _NO_MEMORY
+    if all(launch.memory_basis == "released" for launch in launches):
+        return "released"
+    return "held"
 
 
-def _peak_gib(spans: Sequence[MemorySpan | None]) -> Measured:
-    peaks = []
-    for span in spans or [None]:
-        if span is None or (peak := span.peak_bytes()) is None:
-            return None, (span.absent if span else None) or _NOT_FINISHED
-        peaks.append(peak)
-    return max(peaks) / 2**30, None
+def _energy_j(evidence: Evidence, latency: Measured) -> Measured:
+    # Whatever makes the requests no measure of latency makes them none of energy.
+    if isinstance(latency, Reason):
+        return latency
+    if evidence.device.kind == "cuda" and evidence.pairing and evidence.pairing.together:
+        return because(Finding.ENERGY_OF_BOTH_SIDES)
+    energies_j = []
+    for launch in evidence.samples.launches:
+        if launch.surroundings is None or launch.surroundings.energy_j is None:
+            return because(Finding.NO_ENERGY_COUNTER)
+        energies_j.append(launch.surroundings.energy_j)
+    return math.fsum(energies_j) / len(evidence.samples.request_ms)
 
 
-def _needed_gib(launches: Sequence[Launch]) -> Measured:
-    running, loading = _peak_gib([each.memory for each in launches]), _peak_gib([each.load_memory for each in launches])
-    if running[0] is None or loading[0] is None:
-        return running if running[0] is None else loading
-    return max(
-        running[0], *((each.load_memory.needed_bytes() or 0) / 2**30 for each in launches if each.load_memory)
-    ), None
+def _pacing(evidence: Evidence, latency: Measured) -> Pacing | Reason:
+    if not evidence.workload.rate_hz:
+        return because(Finding.NOT_PACED)
+    if isinstance(latency, Reason):
+        return _NO_LATENCY
+    return pacing(evidence.samples, evidence.workload.rate_hz)
 
 
-def _p95_ms(evidence: Evidence) -> Measured:
-    request_ms = evidence.samples.request_ms
-    return (percentile(request_ms, 95), None) if request_ms else (None, _NOT_FINISHED)
+def _cadence(evidence: Evidence, latency: Measured, bounds: _Bounds) -> Cadence | Reason | None:
+    control_hz = evidence.protocol.control_hz
+    if not control_hz:
+        return because(Finding.NO_CONTROL_RATE)
+    if isinstance(latency, Reason):
+        return _NO_LATENCY
+    _, slowest_ms = plausible_latency_ms(evidence, bounds.ends)
+    if slowest_ms is None:
+        return bounds.why_open
+    return cadence_at(evidence.protocol, control_hz, slowest_ms, fmean(evidence.samples.request_ms))
 
 
-def _energy_j(evidence: Evidence) -> Measured:
-    energies_j = [launch.surroundings.energy_j if launch.surroundings else None for launch in evidence.samples.launches]
-    if not energies_j or None in energies_j:
-        return None, "Energy needs a GPU with NVML's energy counter, and 2 s or more of timed requests."
-    return math.fsum(filter(None, energies_j)) / len(evidence.samples.request_ms), None
-
-
-def _keeping_up(evidence: Evidence, interval_ms: Interval, missing: dict[str, str]) -> dict[str, object]:
-    found: dict[str, object] = {"pacing": None, "cadence": None}
-    if not (rate_hz := evidence.workload.rate_hz):
-        missing["pacing"] = "Requests were sent back to back. Pass --rate to send them on a schedule."
-    elif "latency_p95_ms" in missing or not evidence.samples.late_ms:
-        missing["pacing"] = "L95 is absent."
-    else:
-        found["pacing"] = pacing(evidence.samples, rate_hz)
-    if not (control_hz := evidence.protocol.control_hz):
-        missing["cadence"] = "The protocol has no control_hz."
-    elif "latency_p95_ms" in missing or (upper_ms := plausible_latency_ms(evidence, interval_ms)[1]) is None:
-        missing["cadence"] = missing["latency_p95_interval_ms"]
-    else:
-        found["cadence"] = cadence_at(evidence.protocol, control_hz, upper_ms, fmean(evidence.samples.request_ms))
-    return found
-
-
-def _interval_ms(evidence: Evidence, missing: dict[str, str], allow_for_host: bool) -> Interval:
-    if "latency_p95_ms" in missing:
-        missing["latency_p95_interval_ms"] = "L95 is absent."
-        return None, None
-    request_ms = evidence.samples.request_ms
-    interval_ms = p95_interval(evidence.samples.by_launch(request_ms), allow_for_host)
-    if None in interval_ms and len(request_ms) < LEAST_FOR_UPPER_END:
-        missing["latency_p95_interval_ms"] = (
-            f"There are too few requests for an upper bound. Use --requests {LEAST_SCORED_REQUESTS}."
-        )
-    elif None in interval_ms:
-        missing["latency_p95_interval_ms"] = (
-            "Slow requests came in bursts, so an upper bound needs "
-            + ("--launches 3 or " if _can_launch_again(evidence) else "")
-            + f"--requests {requests_for_upper_end(request_ms)}."
-        )
-    return interval_ms
-
-
-def _can_launch_again(evidence: Evidence) -> bool:
-    return any(launch.load_s is not None for launch in evidence.samples.launches)
-
-
-def _score(
-    evidence: Evidence, values: dict[Figure, float | None], interval_ms: Interval, missing: dict[str, str]
-) -> dict[str, object]:
-    scoring, count = evidence.scoring, len(evidence.samples.request_ms)
-    reasons = [f"{HEADLINES[figure].symbol} is absent." for figure in FIGURES if values[figure] is None]
-    if values["latency_p95_ms"] is not None and count < LEAST_SCORED_REQUESTS:
-        values = {**values, "latency_p95_ms": None}
-        reasons.append(f"D needs {LEAST_SCORED_REQUESTS} timed requests, and this run has {count}. Raise --requests.")
-    if evidence.workload.robots > 1 or evidence.workload.link:
-        values = {**values, "latency_p95_ms": None}
-        reasons = ["D is for one robot on the server's own machine. Measure without --robots and --link for it."]
-    d_interval: Interval = (None, None)
-    if reasons:
-        missing["d_score"] = missing["d_interval"] = missing["d_parts"] = " ".join(reasons)
-    else:
-        best, worst = (scoring.d_score({**values, "latency_p95_ms": end_ms}) for end_ms in interval_ms)
-        d_interval = (worst, best)
-        if None in d_interval:
-            missing["d_interval"] = missing["latency_p95_interval_ms"]
-    scored = {figure: value for figure, value in values.items() if value is not None}
-    return {
-        "d_score": scoring.d_score(values),
-        "d_interval": d_interval,
-        "d_parts": dict.fromkeys(FIGURES) | {key: scoring.anchors(key).score(value) for key, value in scored.items()},
-        "d_coverage": round(math.fsum(scoring.anchors(figure).weight for figure in scored), 6),
-    }
-
-
-def budgeted_value(name: BudgetName, summary: Summary) -> float | None:
-    if name == "max_p95_ms":
-        return summary.latency_p95_ms if summary.timed_requests >= LEAST_SCORED_REQUESTS else None
-    if name == "min_d":
-        return summary.d_score
-    # Nobody saw a running server load, and a record of format 1 has no such figure.
-    is_unknown = summary.missing.get("memory_needed_gib", ALREADY_LOADED) == ALREADY_LOADED
-    return summary.memory_needed_gib or (summary.peak_memory_gib if is_unknown else None)
-
-
-def judge(limits: Mapping[BudgetName, float], summary: Summary) -> list[Budget]:
-    """A budget whose figure is absent is not met."""
-    budgets = []
-    for name, limit in limits.items():
-        value = budgeted_value(name, summary)
-        met = value is not None and (value >= limit if name == "min_d" else value <= limit)
-        budgets.append(Budget(name=name, limit=limit, met=met))
-    return budgets
+def _robots(evidence: Evidence) -> int | Reason:
+    search = evidence.robot_search
+    if search is None:
+        return evidence.workload.robots
+    if not search.finished:
+        return because(Finding.SEARCH_UNFINISHED)
+    return search.most_served()

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from vlaprof.profiler.compare.actions import ActionDifference
-from vlaprof.profiler.compare.comparison import LARGE_MEMORY_CHANGE, Comparison, Side, Verdict, describe_ratio
+from vlaprof.profiler.compare.comparison import Comparison, Side
+from vlaprof.profiler.compare.explanation import LARGE_MEMORY_CHANGE, describe_latency_ratio
 from vlaprof.profiler.compare.ratio import Ratio
+from vlaprof.profiler.compare.verdict import Verdict
 from vlaprof.profiler.record.figures import HEADLINES, L95, M, number
 
 TITLES = {"regression": "Regression", "no_regression": "No regression", "cannot_tell": "Cannot tell"}
@@ -30,7 +32,7 @@ def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     for key, figure in comparison.changes.items():
         headline = HEADLINES[key]
         if headline is L95:
-            change = describe_ratio(Ratio(comparison.latency_p95_ratio, comparison.latency_p95_ratio_interval))
+            change = describe_latency_ratio(Ratio(comparison.latency_p95_ratio, comparison.latency_p95_ratio_interval))
             change = f"pair by pair, {change}" if comparison.paired else change
         elif figure.change is None:
             change = str(figure.missing)

@@ -11,7 +11,8 @@ from vlaprof import __version__
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.record.figures import HEADLINES, number
-from vlaprof.profiler.record.record import Record, write_atomically
+from vlaprof.profiler.record.files import write_atomically
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report import breakdown_words, charts, comparison_words, words, workload_words
 from vlaprof.protocols.protocol import describe_cameras
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from vlaprof.profiler.record.budgets import budgeted_value
 from vlaprof.profiler.record.figures import HEADLINES, L95, D, M, W, number, span
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Budget, CheckStatus
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.profiler.record.summary import budgeted_value
 from vlaprof.profiler.report.cadence_words import describe_cadence, describe_pacing
 from vlaprof.profiler.report.workload_words import describe_replay, describe_robots
 

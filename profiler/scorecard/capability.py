@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from vlaprof.common.folders import expand_home
 from vlaprof.profiler.scorecard.units import SCENES, Unit
 from vlaprof.profiler.success.rates import judge_files, wilson_percent
 from vlaprof.profiler.success.reading import CALVIN_CHAIN
@@ -40,7 +41,7 @@ def capability_of(unit: Unit, folder: Path) -> Capability:
             }
         )
     is_file = (unit.criterion or "").endswith((".yaml", ".yml"))
-    found = judge_files([folder / Path(unit.results).expanduser()], folder / str(unit.criterion) if is_file else None)
+    found = judge_files([folder / expand_home(unit.results)], folder / str(unit.criterion) if is_file else None)
     if found.functional_check:
         return Capability({}, None, 0, f"More episodes: the {found.episodes} in its results are a functional check.")
     if found.successes is None:

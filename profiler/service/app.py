@@ -34,7 +34,9 @@ from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.pages import page_routes
 from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.service.rendering import page, refusal
-from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, respell
+from vlaprof.profiler.spec.labels import respell
+from vlaprof.profiler.spec.rules import RULE_SETTINGS
+from vlaprof.profiler.spec.run import SETTINGS
 
 _SHORTEST_TOKEN = 16
 _CATCH_UP_INTERVAL_S = 30.0

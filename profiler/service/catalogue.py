@@ -15,9 +15,10 @@ from pydantic import BaseModel, Field, ValidationError
 from vlaprof import __version__
 from vlaprof.common.errors import InputError, VlaprofError, printable
 from vlaprof.common.sorting import natural_order
-from vlaprof.profiler.record.record import Record, file_stem, write_atomically
+from vlaprof.profiler.record.budgets import judge
+from vlaprof.profiler.record.files import file_stem, write_atomically
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.store import parse_record, read_record, record_files
-from vlaprof.profiler.record.summary import judge
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.database import transaction
 from vlaprof.profiler.service.job_store import NoRoomError

@@ -12,13 +12,18 @@ from vlaprof.profiler.measure.policy_source import find_policy
 from vlaprof.profiler.measure.server import protocol_of
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.service.job_store import JobRequest
-from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, Rules, Setting, Spec, read_rules, read_spec, respell
+from vlaprof.profiler.spec.labels import respell
+from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules
+from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+from vlaprof.profiler.spec.setting import Setting
 
 _FIRST = ("policy", "checkpoint", "protocol", "device", "name", "options", "breakdown")
 _NEW_SIDE = {
-    "new_policy": Setting("NEW policy", "Leave it as it is to compare two checkpoints or settings of one policy."),
-    "new_checkpoint": Setting("NEW checkpoint", "The weights under test."),
-    "new_settings": Setting("NEW settings", "One on each line, such as steps=4 or options.cache=on."),
+    "new_policy": Setting(
+        label="NEW policy", help="Leave it as it is to compare two checkpoints or settings of one policy."
+    ),
+    "new_checkpoint": Setting(label="NEW checkpoint", help="The weights under test."),
+    "new_settings": Setting(label="NEW settings", help="One on each line, such as steps=4 or options.cache=on."),
 }
 _HELP = {
     "policy": "The demo, a Python file with a load function, or a LeRobot checkpoint.",

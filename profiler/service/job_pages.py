@@ -18,7 +18,7 @@ from vlaprof.profiler.service.job_store import Job, NoRoomError, QueueFullError,
 from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.offers import find_offers
 from vlaprof.profiler.service.rendering import page
-from vlaprof.profiler.spec import respell
+from vlaprof.profiler.spec.labels import respell
 from vlaprof.protocols.protocol import PRECISIONS
 from vlaprof.protocols.protocol_file import preset_names
 

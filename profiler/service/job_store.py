@@ -14,10 +14,13 @@ from pydantic import Field, JsonValue, create_model
 from vlaprof.common.errors import InputError
 from vlaprof.common.model import Model
 from vlaprof.common.privacy import Redactor
-from vlaprof.profiler.compare.comparison import Verdict
+from vlaprof.profiler.compare.verdict import Verdict
 from vlaprof.profiler.measure.progress import Step
 from vlaprof.profiler.service.database import transaction
-from vlaprof.profiler.spec import SETTINGS, Rules, Settings, Spec, Text
+from vlaprof.profiler.spec.rules import Rules
+from vlaprof.profiler.spec.run import SETTINGS, Spec
+from vlaprof.profiler.spec.setting import Settings
+from vlaprof.profiler.spec.values import Text
 
 State = Literal["queued", "running", "done", "failed", "cancelled", "interrupted"]
 MOST_QUEUED = 100

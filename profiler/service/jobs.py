@@ -8,17 +8,21 @@ from functools import partial
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import as_flag
+from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs.device_slots import DeviceSlot
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Task
-from vlaprof.profiler.jobs.worker import Ending
-from vlaprof.profiler.measure.measurement import Order
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Step
-from vlaprof.profiler.record.record import write_atomically
+from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.report import words
 from vlaprof.profiler.report.comparison_words import title
 from vlaprof.profiler.service.job_store import Job, JobRequest, JobStore, NoRoomError, State
 from vlaprof.profiler.service.policy_folder import PolicyFolder
-from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, Spec, flag, read_pair, read_spec, respell
+from vlaprof.profiler.spec.labels import respell
+from vlaprof.profiler.spec.pair import read_pair
+from vlaprof.profiler.spec.rules import RULE_SETTINGS
+from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
 
 _INTERRUPTED = "The service stopped while this job was running. Submit it again."
 _TRIAL_BYTES = 2**17
@@ -96,7 +100,7 @@ class JobQueue:
         values = request.model_dump(exclude_defaults=True)
         if (new := values.pop("new", None)) is None:
             if unused := values.keys() & RULE_SETTINGS:
-                raise InputError(f"{flag(min(unused))} is for comparing two policies, and this job has no NEW side.")
+                raise InputError(f"{as_flag(min(unused))} is for comparing two policies, and this job has no NEW side.")
             return Order(spec=self._confined(read_spec(values)))
         allowed = {key for key, setting in SETTINGS.items() if setting.for_jobs and key != "device"}
         if refused := [key for key in new if key.partition(".")[0] not in allowed]:
@@ -134,7 +138,7 @@ class JobQueue:
         causes = [_INTERRUPTED if state == "interrupted" else ending.fault, ending.error]
         if state == "failed" and not (ending.record and ending.error):
             causes.append(self.disk_problem())
-        error = None if state == "cancelled" else " ".join(dict.fromkeys(filter(None, causes)))
+        error = None if state == "cancelled" else " ".join(dict.fromkeys(map(str, filter(None, causes))))
         record, old, comparison = ending.record, ending.baseline and ending.baseline.record, ending.comparison
         result = title(comparison) if comparison else words.verdict(record)[1] if record else None
         for expected in ("running", "queued"):

@@ -21,7 +21,7 @@ from vlaprof.profiler.service.catalogue import Catalogue, Selection
 from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.rendering import page, render
 from vlaprof.profiler.service.trend import training_step, trends_of
-from vlaprof.profiler.spec import read_rules
+from vlaprof.profiler.spec.rules import read_rules
 
 _MOST_GROUPS, _MOST_TREND_POINTS, _RECENT_JOBS = 6, 200, 3
 Many = Annotated[list[str] | None, Query()]

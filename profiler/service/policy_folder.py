@@ -9,7 +9,7 @@ from pathlib import Path
 from vlaprof.common.errors import InputError
 from vlaprof.common.validation import suggest
 from vlaprof.profiler.record.scoring import load_scoring
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
 _LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")

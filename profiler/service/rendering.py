@@ -10,7 +10,9 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from vlaprof.common.errors import printable
 from vlaprof.profiler.measure.progress import duration
 from vlaprof.profiler.report.html import template_environment
-from vlaprof.profiler.spec import RULE_SETTINGS, SETTINGS, respell
+from vlaprof.profiler.spec.labels import respell
+from vlaprof.profiler.spec.rules import RULE_SETTINGS
+from vlaprof.profiler.spec.run import SETTINGS
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/openapi.json")
 

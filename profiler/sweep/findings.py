@@ -8,13 +8,13 @@ from pydantic import BaseModel
 
 from vlaprof.common.errors import CheckError, PolicyError
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
-from vlaprof.profiler.measure.measurement import limits_of
+from vlaprof.profiler.measure.order import limits_of
+from vlaprof.profiler.record.budgets import judge
 from vlaprof.profiler.record.figures import HEADLINES, L95, D, M, W, number, span
 from vlaprof.profiler.record.schema import Budget, Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.record.statistics import percentile
-from vlaprof.profiler.record.summary import judge
-from vlaprof.profiler.spec import respell
+from vlaprof.profiler.spec.labels import respell
 from vlaprof.profiler.sweep.sweep_file import Cell, Sweep
 
 _MOST_MISFIT = 0.1

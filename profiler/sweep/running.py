@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
+from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs import cluster
 from vlaprof.profiler.jobs.device_slots import slots_in_use
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Scheduler, Task
-from vlaprof.profiler.jobs.worker import Ending
+from vlaprof.profiler.measure.attaching import check_attach
 from vlaprof.profiler.measure.devices.nvml import open_nvml
-from vlaprof.profiler.measure.foreign_server import check_attach
-from vlaprof.profiler.measure.measurement import Order
-from vlaprof.profiler.measure.observations import check_the_data
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.own_server import plan_server
 from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.sources.observations import check_the_data
 from vlaprof.profiler.measure.weights.declared import declare, files_in
 from vlaprof.profiler.measure.weights.files import remembered_sha256, sha256
 from vlaprof.profiler.measure.weights.locating import locate
@@ -30,7 +31,8 @@ from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SourceFile
 from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.record.store import RecordSlot, read_folder
-from vlaprof.profiler.spec import SETTINGS, Spec, respell
+from vlaprof.profiler.spec.labels import respell
+from vlaprof.profiler.spec.run import SETTINGS, Spec
 from vlaprof.profiler.sweep.sweep_file import Cell, Sweep
 
 _CHANGE_FIGURES = {key for key, setting in SETTINGS.items() if setting.changes_figures}
@@ -79,11 +81,11 @@ def _measure_missing(sweep: Sweep, scheduler: Scheduler, progress: Progress) -> 
             progress.say("; ".join(running) or f"{len(pending)} cells are running or waiting")
             continue
         cell = pending.pop(task)
-        cell.record, cell.fault = ending.record, ending.fault and respell(ending.fault, "key")
+        cell.record, cell.fault = ending.record, respell(ending.fault, "key") if ending.fault else None
         progress.note(f"{len(sweep.cells) - len(pending)} of {len(sweep.cells)}: {cell.describe_result()}")
         if ending.record and ending.error:
-            progress.note(ending.error)
-            cell.saved_elsewhere = ending.error
+            progress.note(str(ending.error))
+            cell.saved_elsewhere = str(ending.error)
 
 
 @contextmanager
@@ -130,7 +132,7 @@ def _inspect(spec: Spec) -> tuple[str, dict[str, Any]]:
 def _pointed_at(text: str) -> list[object] | None:
     """A setting may name a link that moves, or a file that is edited."""
     with suppress(OSError, RuntimeError):
-        path = Path(text).expanduser().resolve(strict=True)
+        path = expand_home(text).resolve(strict=True)
         return [
             str(path),
             _configs(path) if path.is_dir() else sha256(path) if path.suffix == ".py" else path.stat().st_mtime_ns,
@@ -166,4 +168,4 @@ def _on_disk(recorded: str, sweep: Sweep) -> Path:
         rest = recorded.removeprefix("~user/")
         homes = [*(above for above in sweep.folder.parents), *Path("/home").glob("*")]
         return next((home / rest for home in homes if os.path.exists(home / rest)), Path(recorded))  # noqa: PTH110
-    return Path(recorded).expanduser()
+    return expand_home(recorded)

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
 from vlaprof.common.privacy import Redactor
 from vlaprof.common.sorting import natural_order
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.spec import Spec, read_rules, read_spec
+from vlaprof.profiler.spec.rules import read_rules
+from vlaprof.profiler.spec.run import Spec, read_spec
 from vlaprof.protocols.protocol import precision_name
 from vlaprof.protocols.protocol_file import Blank, read_mapping, without_blanks
 
@@ -99,7 +101,7 @@ def read_sweep(path: Path, out: Path | None = None) -> Sweep:
             raise InputError(f"{path}: {min(both)} is both in a variant and in the matrix. Keep it in one of them.")
         spec = _cell_spec(settings, variant | values, path)
         cells.append(Cell({key: labels[key][place] for key, place in chosen.items()}, spec))
-    out = (out or folder / Path(own_out or "records").expanduser()).absolute()
+    out = (out or folder / expand_home(own_out or "records")).absolute()
     return Sweep(path.stem, folder, out, cells, _reference(reference, axes, labels, path), max_action_error)
 
 

@@ -1,5 +1,7 @@
 """A server of scripted latency and replies, on a clock that moves only when told."""
 
+from copy import copy
+
 import numpy as np
 
 from vlaprof.loadgen.client import Reply
@@ -8,6 +10,12 @@ from vlaprof.loadgen.sender import Sender
 from vlaprof.protocols.protocol import Camera, Protocol
 
 INPUTS = FixedInputs(Protocol(state_dim=2, cameras={"top": Camera(height=16, width=16)}))
+
+
+def reset_every(sender, requests):
+    sender.inputs = copy(sender.inputs)
+    sender.inputs.divide_into_episodes(executed=1, episode_steps=requests)
+    sender.reset_mode = "every_episode"
 
 
 class FakeClock:

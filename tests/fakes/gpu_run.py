@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from vlaprof.profiler.jobs.worker import carry_out
-from vlaprof.profiler.measure.measurement import Order
+from vlaprof.profiler.jobs import worker
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.record.store import read_record
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 
 POLICY = Path(__file__).with_name("gpu_policy") / "policy.py"
 
@@ -15,7 +15,7 @@ def on_measuring(action):
 
 
 def run(listener=None, **settings):
-    outcome = carry_out(Order(spec=Spec(**settings)), listener or (lambda _: None))
+    outcome = worker.run(Order(spec=Spec(**settings)), listener or (lambda _: None))
     assert read_record(outcome.record_path) == outcome.record
     return outcome
 

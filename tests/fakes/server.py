@@ -6,14 +6,15 @@ import numpy as np
 
 from tests.fakes.client import FakeClient, FakeClock
 from vlaprof.loadgen.client import Greeting
+from vlaprof.profiler.drivers.run import run_launches
 from vlaprof.profiler.measure.devices.selection import Target
-from vlaprof.profiler.measure.measurement import Order, run_launches
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment, Server, protocol_of
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.schema import Device, Policy
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.control import Description, Runtime
 from vlaprof.protocols.protocol import Camera, Protocol
 
@@ -52,7 +53,7 @@ class FakeServer(Server):
     def require_device(self, runtime):
         pass
 
-    def explain(self, error, timeout_flag):
+    def explain(self, error, has_answered):
         return error
 
 

@@ -2,7 +2,7 @@ from itertools import islice
 
 import pytest
 
-from tests.fakes.client import fake_sender
+from tests.fakes.client import fake_sender, reset_every
 from vlaprof.loadgen.sender import EXTRA_TIME_S, send_timed, warm_up
 
 
@@ -29,5 +29,5 @@ def test_warm_up_gives_up_in_the_stated_time():
 
 def test_resets_are_not_timed_and_no_stall_is_dropped():
     sender = fake_sender(lambda total, _: 500 if total == 3 else 10, reset_ms=1000)
-    sender.reset_every = 2
+    reset_every(sender, 2)
     assert [sample.request_ms for sample in islice(send_timed(sender), 5)] == pytest.approx([10, 10, 10, 500, 10])

@@ -6,7 +6,7 @@ from itertools import islice, product
 import numpy as np
 import pytest
 
-from tests.fakes.client import fake_sender
+from tests.fakes.client import fake_sender, reset_every
 from vlaprof.loadgen.action_queue import ReplySize, find_action_queue, hints_at_a_queue, is_cached, queue_in
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
 from vlaprof.loadgen.late_replies import examine_timeliness
@@ -238,5 +238,5 @@ def test_no_policy_that_answers_its_own_observation_is_late():
 )
 def test_a_part_of_an_episode_counts_only_if_it_is_like_the_whole(latency_ms, requests, unlike):
     sender = fake_sender(latency_ms)
-    sender.reset_every = 500
+    reset_every(sender, 500)
     assert ends_unlike_whole_episodes(sender, list(islice(send_timed(sender), requests)), True, nothing) == unlike

@@ -14,7 +14,7 @@ from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.profiler.measure.devices.selection import open_target
 from vlaprof.profiler.measure.own_server import listen, plan_server, start_server
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.wire import INFER_PATH
 
 OUT_OF_MEMORY = "raise RuntimeError('CUDA out of memory.')"

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from vlaprof.common.errors import InputError, shortened
+from vlaprof.common.folders import expand_home
 from vlaprof.common.sorting import natural_order
 from vlaprof.loadgen.observations.episodes.array_files import Hdf5Episodes, NpzEpisodes
 from vlaprof.loadgen.observations.episodes.dataset import MOST_CHANNELS, Dataset, channels_last
@@ -173,7 +174,7 @@ def _fits(row: np.ndarray, key: str, wanted: Input) -> bool:
 
 
 def _open(named: str) -> Dataset:
-    path = Path(named).expanduser()
+    path = expand_home(named)
     if (path / "meta/info.json").exists():
         return LeRobotEpisodes(path)
     if path.exists():

@@ -7,11 +7,13 @@ neither competes with the policy nor idles its device, and our memory does not g
 import hashlib
 import itertools
 import json
+import math
 import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -23,7 +25,7 @@ from vlaprof.loadgen.observations.episodes.dataset import channels_last
 from vlaprof.loadgen.observations.episodes.opening import Episodes
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.observation import IMAGES, Observation, nested
-from vlaprof.protocols.protocol import DEFAULT_INSTRUCTION, Input, Protocol
+from vlaprof.protocols.protocol import DEFAULT_INSTRUCTION, MAX_REQUESTS, Input, Protocol
 
 _MOST_SPOOL_BYTES = 8 * 2**30
 _UNTIMED_OBSERVATIONS = 3
@@ -40,13 +42,16 @@ class RecordedInputs(FixedInputs):
 
     def __init__(self, protocol: Protocol, episodes: Episodes) -> None:
         super().__init__(protocol)
-        self.episodes, self._sources = episodes, episodes.sources(self.inputs)
+        self.episodes = episodes
+        self._sources = episodes.sources(self.inputs)
         self._stated = protocol.instructions()
         self._has_own_instructions = protocol.instruction != DEFAULT_INSTRUCTION
         self.places: list[Place] = []
         """Of the timed requests, the first time round."""
         self._spool: IO[bytes] | None = None
-        self._spooled, self._texts, self._lock = range(0), list[str](), threading.Lock()
+        self._spooled = range(0)
+        self._texts: list[str] = []
+        self._lock = threading.Lock()
         self._size_bytes = sum(each.size_bytes for each in self.inputs.values())
         length = self._length(0)
         steps = sorted({number * length // _UNTIMED_OBSERVATIONS for number in range(_UNTIMED_OBSERVATIONS)})
@@ -54,30 +59,38 @@ class RecordedInputs(FixedInputs):
         self.instructions = [self._untimed[0][1]]
 
     def resized(self) -> list[str]:
-        cameras = ((key, source) for key, source in self._sources.items() if key.startswith(IMAGES))
-        first = self.episodes.first_step
-        return [
-            key.partition(".")[2]
-            for key, source in cameras
-            if channels_last(first[source]).shape[:2] != self.inputs[key].shape[:2]
-        ]
+        """The cameras that were recorded at another size."""
+        names = []
+        for key, source in self._sources.items():
+            if key.startswith(IMAGES):
+                recorded = channels_last(self.episodes.first_step[source])
+                if recorded.shape[:2] != self.inputs[key].shape[:2]:
+                    names.append(key.partition(".")[2])
+        return names
+
+    def divide_into_episodes(self, executed: int, episode_steps: int) -> None:
+        """The episodes have their own lengths. Untimed requests are reset as often as the first would be."""
+        self.executed = executed
+        self.episode_requests = self.whole_episodes(1)
 
     def whole_episodes(self, least_requests: int) -> int:
         """The fewest requests from that number up that end with an episode, or else those of the whole dataset."""
         count = 0
         for episode in range(len(self.episodes.dataset.names)):
-            if (count := count + len(range(0, self._length(episode), self.executed))) >= least_requests:
+            count += math.ceil(self._length(episode) / self.executed)
+            if count >= least_requests:
                 break
         return count
 
-    def prepare(self, advance: Callable[[int, int], None]) -> None:
-        every = (
-            Place(episode, step)
-            for episode in range(len(self.episodes.dataset.names))
-            for step in range(0, self._length(episode), self.executed)
-        )
-        self.places = list(itertools.islice(every, self.requests))
+    def prepare(self, requests: int, advance: Callable[[int, int], None]) -> None:
+        self.requests = requests
+        self.places = list(itertools.islice(self._every_place(), requests))
         self._fill_spool(0, advance)
+
+    def _every_place(self) -> Iterator[Place]:
+        for episode in range(len(self.episodes.dataset.names)):
+            for step in range(0, self._length(episode), self.executed):
+                yield Place(episode, step)
 
     def place(self, index: int) -> Place:
         return self.places[index % len(self.places)]
@@ -87,7 +100,8 @@ class RecordedInputs(FixedInputs):
 
     def timed(self, index: int) -> Observation:
         with self._lock:
-            if (position := index % len(self.places)) not in self._spooled:
+            position = index % len(self.places)
+            if position not in self._spooled:
                 self._fill_spool(position, lambda *_: None)
             assert self._spool
             self._spool.seek((position - self._spooled.start) * self._size_bytes)
@@ -110,14 +124,20 @@ class RecordedInputs(FixedInputs):
 
     def close(self) -> None:
         if self._spool:
-            self._spool.close()
+            # Closing flushes, which fails again on a disk that has filled up.
+            with suppress(OSError):
+                self._spool.close()
 
     def _altered(self, arrays: _Arrays, index: int) -> _Arrays:
         """By too little to matter, so that an exact cache cannot answer."""
         altered = {key: array.copy() for key, array in arrays.items()}
+        # Untimed requests have negative indices, and the second half of the noise to themselves.
+        noise_at = index % MAX_REQUESTS
+        if index < 0:
+            noise_at += MAX_REQUESTS
         for key, array in altered.items():
             start = array.reshape(-1)[:4096]
-            bits = np.resize(self._noise[index % 10**6 + 10**6 * (index < 0) :][:4096] & 1, start.size)
+            bits = np.resize(self._noise[noise_at : noise_at + 4096] & 1, start.size)
             if array.dtype.kind == "f":
                 start[bits == 1] = np.nextafter(start[bits == 1], np.inf, dtype=array.dtype)
             elif key.startswith(IMAGES):
@@ -131,7 +151,8 @@ class RecordedInputs(FixedInputs):
             folder = str(cache_folder()) if os.access(cache_folder(), os.W_OK) else tempfile.gettempdir()
             room_bytes = min(_MOST_SPOOL_BYTES, shutil.disk_usage(folder).free // 2)
             self._spooled = range(first, min(len(self.places), first + max(1, room_bytes // (self._size_bytes or 1))))
-            self._spool, self._texts = tempfile.TemporaryFile(dir=folder), []  # noqa: SIM115
+            self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            self._texts = []
             for episode, places in itertools.groupby(
                 self.places[first : self._spooled.stop], lambda each: each.episode
             ):
@@ -171,11 +192,13 @@ class RecordedInputs(FixedInputs):
 
 
 def _fitted(image: np.ndarray, wanted: Input) -> np.ndarray:
-    (height, width, channels), image = wanted.shape, channels_last(image)
+    height, width, channels = wanted.shape
+    image = channels_last(image)
     if image.shape[:2] == (height, width):
         return image
     if image.dtype == np.uint8 and channels == 3:
         return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
     # Depths must not be blended across an edge.
-    rows, columns = (np.arange(side) * own // side for side, own in zip((height, width), image.shape, strict=False))
+    rows = np.arange(height) * image.shape[0] // height
+    columns = np.arange(width) * image.shape[1] // width
     return np.asarray(image[rows][:, columns])

@@ -15,7 +15,6 @@ from vlaprof.common.messages import message
 from vlaprof.profiler.measure.devices import machine
 from vlaprof.profiler.measure.devices.nvml import Gpu, Nvml, open_nvml
 from vlaprof.profiler.measure.devices.visibility import UUID_PREFIXES, find_by_uuid, is_every_gpu_hidden, visible_gpus
-from vlaprof.profiler.measure.devices.visibility import bare_uuid as bare_uuid
 from vlaprof.profiler.record.schema import Device
 
 _CHOICE = re.compile(r"auto|cpu|cuda(:(?P<index>\d{1,4}))?|(?P<uuid>(gpu-|mig-)[\w/-]+|[0-9a-f]{8}-[0-9a-f-]*)")

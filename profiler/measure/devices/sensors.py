@@ -11,7 +11,7 @@ import psutil
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message
 from vlaprof.profiler.measure.devices.nvml import Gpu
-from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.measure.processes.tree import process_tree
 from vlaprof.profiler.record.readings import SensorReading, Surroundings
 from vlaprof.profiler.record.schema import OtherProcesses
 

@@ -14,7 +14,8 @@ from vlaprof.profiler.measure.memory.attribution import (
     new_processes,
     polled_share_bytes,
 )
-from vlaprof.profiler.measure.memory.probe import POLL_INTERVAL_MS, MemoryProbe, PeakPoller, process_and_thread_ids
+from vlaprof.profiler.measure.memory.probe import POLL_INTERVAL_MS, MemoryProbe, PeakPoller
+from vlaprof.profiler.measure.processes.tree import process_and_thread_ids
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import DriverReadings, MemorySpan, Snapshot
 from vlaprof.profiler.record.reasons import Reason, because

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlaprof.profiler.measure.devices.machine import kib_field_bytes
-from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.measure.processes.tree import process_tree
 
 FileId = tuple[int, int]
 """A file's device and inode. Anonymous memory has inode 0."""

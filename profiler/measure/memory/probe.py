@@ -1,11 +1,7 @@
 """What a run needs of a source of memory readings, and what those sources share."""
 
-import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-
-import psutil
 
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.reasons import Reason
@@ -58,26 +54,6 @@ class MemoryProbe:
 
     def close(self) -> None:
         """Stops polling."""
-
-
-def process_and_thread_ids(pid: int) -> frozenset[int]:
-    ids: set[int] = set()
-    for process in process_tree(pid):
-        with suppress(psutil.Error):
-            ids.update(thread.id for thread in process.threads())
-            ids.add(process.pid)
-    return frozenset(ids)
-
-
-def process_tree(pid: int) -> list[psutil.Process]:
-    """The process and its descendants. The list is empty if the process is gone."""
-    try:
-        process = psutil.Process(pid)
-        descendants = process.children(recursive=True)
-    except psutil.Error:
-        return []
-    # We are a descendant ourselves if one script both serves a policy and starts vlaprof.
-    return [process, *(child for child in descendants if child.pid != os.getpid())]
 
 
 class PeakPoller:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from vlaprof.profiler.measure.devices.machine import kib_field_bytes
 from vlaprof.profiler.measure.memory.pages import Family, FileId, distinct_bytes, proc_file, read_stat, shared_blocks
-from vlaprof.profiler.measure.memory.probe import POLL_INTERVAL_MS, MemoryProbe, PeakPoller, process_tree
+from vlaprof.profiler.measure.memory.probe import POLL_INTERVAL_MS, MemoryProbe, PeakPoller
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
+from vlaprof.profiler.measure.processes.tree import process_tree
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.reasons import Reason, because

@@ -13,8 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.profiler.measure.processes import seccomp
+from vlaprof.profiler.measure.processes.tree import process_tree
 
 OPEN_COST_MS = 0.05
 """About what watching adds to each call."""
@@ -57,6 +57,10 @@ class FileWatch:
         known = seen_earlier or OpenedFiles()
         self._files = {(file.status.st_dev, file.status.st_ino): file for file in known.files}
         self._complete = known.complete
+
+    @property
+    def is_watching(self) -> bool:
+        return self._call_numbers is not None
 
     def retired(self) -> "FileWatch":
         """A watch for the next launch that does not hinder the server, and reports what this one saw."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from vlaprof.profiler.measure.memory.probe import process_tree
+from vlaprof.profiler.measure.processes.tree import process_tree
 from vlaprof.protocols.control import RECORDED_VARIABLES, Runtime
 
 _TUNNELS = ("docker-proxy", "rootlessport", "rootlesskit", "ssh", "kubectl")

@@ -11,8 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import message
-from vlaprof.profiler.measure.weights.locating import expand_home
 from vlaprof.protocols.control import PolicyKind
 
 _SERVER_NEEDS = {

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import psutil
 
-from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.profiler.measure.processes.foreign_process import listening_sockets
+from vlaprof.profiler.measure.processes.tree import process_tree
 
 _PIDFD_GETFD = 438
 

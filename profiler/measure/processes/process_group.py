@@ -14,9 +14,9 @@ from typing import Any
 import psutil
 
 from vlaprof.common.errors import OutOfMemoryError, PolicyError
-from vlaprof.profiler.measure.memory.probe import process_tree
 from vlaprof.profiler.measure.processes import guard, start
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
+from vlaprof.profiler.measure.processes.tree import process_tree
 
 _EXIT_WAIT_S = 10.0
 

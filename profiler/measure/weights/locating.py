@@ -1,21 +1,16 @@
 """Turns the name that a user gives a checkpoint into a folder or file on this machine."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
 
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 _NEVER_LOADED = ["*training_state/*", "*train_state/*", "*.mp4", "*.gif", "*tfevents*"]
 # A name that ends in one of these is a mistyped path, though it may have the form of a Hugging Face id.
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
-
-
-def expand_home(name: str) -> Path:
-    """Unlike `Path.expanduser`, this does not raise for an unknown user, as in the mistyped `~models/act`."""
-    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def locate(name: str, not_needed: Sequence[str] = ()) -> Path:

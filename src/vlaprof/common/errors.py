@@ -24,6 +24,10 @@ def shortened(text: str) -> str:
 
 class VlaprofError(Exception):
     exit_code: int
+    record: Any = None
+    """From the Python API: the incomplete record, if the run got far enough to leave one."""
+    output: str = ""
+    """From the Python API: the last lines that a policy which failed printed."""
 
     def __init__(self, message: str | Message = "") -> None:
         self.message = as_message(message)
@@ -46,10 +50,6 @@ class PolicyError(VlaprofError):
     """The policy or its server failed."""
 
     exit_code = 3
-    record: Any = None
-    """From the Python API: the incomplete record."""
-    output: str = ""
-    """From the Python API: the last lines that the policy printed."""
 
 
 class OutOfMemoryError(PolicyError):

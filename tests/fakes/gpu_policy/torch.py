@@ -158,6 +158,10 @@ backends = SimpleNamespace(
 )
 
 
+def manual_seed(number):
+    pass
+
+
 def set_grad_enabled(enabled):
     pass
 

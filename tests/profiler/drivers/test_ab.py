@@ -13,10 +13,11 @@ from tests.fakes.gpu_run import POLICY
 from tests.fakes.server import fake_deployment
 from tests.support import vlaprof, write_policy
 from vlaprof.profiler.compare.ratio import paired_ratio
-from vlaprof.profiler.drivers.turns import run_pairs
-from vlaprof.profiler.measure.measurement import Order
+from vlaprof.profiler.drivers.ab import run_pairs
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.spec import Rules, Spec
+from vlaprof.profiler.spec.rules import Rules
+from vlaprof.profiler.spec.run import Spec
 
 FEW = ("--device", "cpu", "--requests", 12, "--warmup", 2)
 SAMPLING = """
@@ -40,7 +41,7 @@ def fake_ab(seed, more_work=lambda _: 1, new_gib=1.0, **rules):
         fake_deployment(clock, spec, lambda: launch(lambda _: 1), 3),
         fake_deployment(clock, spec, lambda: launch(more_work), 3, new_gib),
     )
-    outcome = run_pairs((Order(spec=spec), Order(spec=spec)), sides, Rules(**rules), Progress(), clock)
+    outcome = run_pairs(Order(spec=spec, baseline=Order(spec=spec), rules=Rules(**rules)), sides, Progress(), clock)
     assert clock.now_s() < 190
     return outcome.comparison
 
@@ -63,8 +64,8 @@ def test_a_stall_that_comes_at_fixed_intervals_cannot_hide_in_the_untimed_reques
             return level_ms * (1 + (total % period == phase))
 
         sides = [fake_deployment(clock, spec, lambda: latency_ms) for _ in range(2)]
-        outcome = run_pairs((Order(spec=spec), Order(spec=spec)), sides, Rules(), Progress(), clock)
-        stalled = np.array(outcome.new.record.samples.request_ms) > 1.5 * level_ms
+        outcome = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
+        stalled = np.array(outcome.record.samples.request_ms) > 1.5 * level_ms
         assert stalled.mean() == pytest.approx(1 / period, rel=0.25)
 
 

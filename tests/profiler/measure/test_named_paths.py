@@ -10,7 +10,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.policy_source import find_policy
 from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.weights.locating import locate
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.spec.run import Spec
 
 
 @pytest.mark.parametrize("policy", ["~no-such-user/policy.py", "~no-such-user/act", "~no-such-user"])

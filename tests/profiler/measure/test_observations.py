@@ -172,7 +172,7 @@ def test_each_format_is_replayed_in_order_and_unaltered(write, executed, monkeyp
     episodes = Episodes("data")
     inputs = replay.RecordedInputs(episodes.own_inputs().with_values(history=2, requests=500), episodes)
     inputs.executed = executed
-    inputs.prepare(lambda *_: None)
+    inputs.prepare(500, lambda *_: None)
     steps = [*range(0, 45, executed), *range(100, 121, executed)]
     for index, step in enumerate(steps):
         observation, before = inputs.timed(index), step - bool(step % 100)

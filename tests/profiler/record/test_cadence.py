@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakes.client import fake_sender
+from tests.fakes.client import fake_sender, reset_every
 from tests.records import WORKLOAD, make_record
 from tests.support import QUICK, check, vlaprof, write_policy
 from vlaprof.loadgen.sender import send_timed
@@ -41,7 +41,7 @@ def test_a_stall_makes_the_requests_behind_it_late_though_the_rate_recovers():
 
 def test_our_own_slow_resets_are_not_the_policys_lateness():
     sender = fake_sender(lambda *_: 30, reset_ms=500)
-    sender.reset_every = 3
+    reset_every(sender, 3)
     assert paced(sender).pacing.late_p95_ms == pytest.approx(0)
 
 

@@ -6,7 +6,9 @@ import pytest
 from tests.records import make_record
 from tests.support import ROOT, check, vlaprof
 from vlaprof.common.errors import InputError
+from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import Weights
+from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.record import content_id, json_schema, to_json
 from vlaprof.profiler.record.schema import ServerFacts
 from vlaprof.profiler.record.scoring import load_scoring
@@ -31,7 +33,7 @@ def test_weights_that_do_not_add_up_are_refused():
     ("changes", "coverage"),
     [
         ({}, 0.6),
-        ({"weights": Weights(absent="Unknown.")}, 0.4),
+        ({"weights": Weights(absent_reason=because(Absence.NO_PROCESS_NAMED))}, 0.4),
         ({"status": "incomplete", "fault": "Crashed."}, 0.2),
         ({"server": ServerFacts(offloaded_to=["cpu"])}, 0.2),
     ],

@@ -13,8 +13,8 @@ from vlaprof.profiler.jobs.cluster import Node, resources_for
 from vlaprof.profiler.jobs.device_slots import slots_in_use
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Task
 from vlaprof.profiler.measure.devices.nvml import open_nvml
-from vlaprof.profiler.measure.measurement import Order
-from vlaprof.profiler.spec import Spec
+from vlaprof.profiler.measure.order import Order
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.profiler.sweep.findings import Findings
 from vlaprof.profiler.sweep.sweep_file import Cell, Sweep, read_sweep
 

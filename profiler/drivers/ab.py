@@ -1,0 +1,123 @@
+"""`ab`: measures fresh pairs of two policies until it can tell whether NEW is worse, or the time is up."""
+
+import secrets
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from vlaprof.common.errors import InputError
+from vlaprof.common.messages import Message, joined
+from vlaprof.loadgen.sender import Clock
+from vlaprof.profiler.compare.comparison import EXIT_CODES, compare
+from vlaprof.profiler.compare.ratio import LEAST_PAIRS
+from vlaprof.profiler.compare.verdict import judge_figures
+from vlaprof.profiler.drivers.device import holding_the_device
+from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.pair import Pair, Side, measure_pair
+from vlaprof.profiler.drivers.recording import Recording, is_a_refusal, open_recording
+from vlaprof.profiler.drivers.time_limit import TimeLimit
+from vlaprof.profiler.measure.evidence import Measurement
+from vlaprof.profiler.measure.launch import LaunchResult
+from vlaprof.profiler.measure.order import Order
+from vlaprof.profiler.measure.processes.signals import signals_held
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.server import Deployment
+from vlaprof.profiler.record.schema import OtherProcesses, Pairing
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.spec.rules import Rules
+
+DEFAULT_MAX_TIME_S = 180.0
+OLD, NEW = "OLD", "NEW"
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """Those that have been measured so far."""
+
+    id: str
+    pairs: tuple[Pair, ...] = ()
+
+    @property
+    def fit_together(self) -> bool:
+        return all(pair.together for pair in self.pairs)
+
+    def with_another(self, pair: Pair) -> "_Pairs":
+        return _Pairs(self.id, (*self.pairs, pair))
+
+    def launches(self, label: str) -> list[LaunchResult]:
+        return [pair.launches[label] for pair in self.pairs if label in pair.launches]
+
+    def measurement(self, label: str, others: OtherProcesses | None = None) -> Measurement:
+        return Measurement(self.launches(label), others, Pairing(id=self.id, together=self.fit_together))
+
+
+def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress: Progress, clock: Clock) -> Ending:
+    """`order` is NEW's, and has OLD's as its baseline. OLD's deployment comes first."""
+    assert order.baseline
+    of_both = order.secrets()
+    with (
+        open_recording(order.baseline, deployments[0], of_both, progress, clock, OLD) as old,
+        open_recording(order, deployments[1], of_both, progress, clock, NEW) as new,
+    ):
+        measured = _Pairs(id=secrets.token_hex(8))
+        old_others = new_others = error = None
+        try:
+            with ExitStack() as devices:
+                old_others = new_others = devices.enter_context(holding_the_device(old.subject, progress))
+                if deployments[0].target.device != deployments[1].target.device:
+                    new_others = devices.enter_context(holding_the_device(new.subject, progress))
+                time_limit = TimeLimit.from_now(clock, order.spec.max_time or DEFAULT_MAX_TIME_S)
+                while True:
+                    began_s = clock.now_s()
+                    prefix = time_limit.announce(f"Pair {len(measured.pairs) + 1}")
+                    pair = _measure_the_next_pair(old, new, measured, order.rules, progress.prefixed(prefix))
+                    measured = measured.with_another(pair)
+                    pair.raise_if_cut_short()
+                    if _is_enough(old, new, measured, order.rules, time_limit.allows_another_round(began_s)):
+                        break
+        except BaseException as caught:
+            if is_a_refusal(caught, measured.launches(OLD) + measured.launches(NEW)):
+                raise
+            error = caught
+        # A fault names its side, and has cut both short.
+        with signals_held():
+            old_ending = old.conclude(measured.measurement(OLD, old_others), error)
+            new_ending = new.conclude(measured.measurement(NEW, new_others), error)
+    return _compare(old_ending, new_ending, order.rules)
+
+
+def _measure_the_next_pair(old: Recording, new: Recording, measured: _Pairs, rules: Rules, progress: Progress) -> Pair:
+    sides = [Side(recording.subject, measured.launches(recording.subject.label)) for recording in (old, new)]
+    return measure_pair(sides[0], sides[1], measured.fit_together, rules, progress)
+
+
+def _is_enough(old: Recording, new: Recording, measured: _Pairs, rules: Rules, has_time_for_another: bool) -> bool:
+    before = old.draft(measured.measurement(OLD))
+    after = new.draft(measured.measurement(NEW))
+    if before.summary.latency_p95_ms is None or after.summary.latency_p95_ms is None:
+        # A check withholds it, and more pairs would not change that.
+        return True
+    spec = old.subject.spec
+    if spec.launches:
+        return len(measured.pairs) >= spec.launches
+    needs_more_requests = not spec.requests and before.summary.timed_requests < LEAST_SCORED_REQUESTS
+    if len(measured.pairs) < LEAST_PAIRS or needs_more_requests:
+        return False
+    return judge_figures(before, after, rules).verdict != "cannot_tell" or not has_time_for_another
+
+
+def _compare(old: Ending, new: Ending, rules: Rules) -> Ending:
+    assert old.record and new.record
+    write_problems = [side.error for side in (old, new) if side.error]
+    ending = new.changed(baseline=old, error=_in_one_message(write_problems))
+    if new.fault:
+        return ending
+    try:
+        comparison = compare(old.record, new.record, rules)
+    except InputError as error:
+        return ending.changed(exit_code=error.exit_code, error=_in_one_message([error.message, *write_problems]))
+    exit_code = InputError.exit_code if write_problems else EXIT_CODES[comparison.verdict]
+    return ending.changed(exit_code=exit_code, comparison=comparison)
+
+
+def _in_one_message(problems: list[Message]) -> Message | None:
+    return joined(problems) if problems else None

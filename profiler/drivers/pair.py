@@ -1,0 +1,158 @@
+"""One pair of an `ab`: a fresh launch of each side, in turns if the two fit the device together."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from vlaprof.common.errors import OutOfMemoryError
+from vlaprof.profiler.compare.comparability import read_names, require_alike
+from vlaprof.profiler.drivers.turns import Player, take_turns
+from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.session import Session, measure_launch
+from vlaprof.profiler.record.absences import Absence
+from vlaprof.profiler.record.readings import MemorySpan
+from vlaprof.profiler.record.reasons import because
+from vlaprof.profiler.spec.rules import Rules
+
+
+@dataclass(frozen=True)
+class Side:
+    subject: Subject
+    earlier: Sequence[LaunchResult]
+    """Its launches in the pairs before this one."""
+
+    @property
+    def label(self) -> str:
+        return self.subject.label
+
+    def request(self, progress: Progress, requests: int | None = None) -> LaunchRequest:
+        return LaunchRequest(progress, first=self.earlier[0] if self.earlier else None, requests=requests)
+
+
+@dataclass(frozen=True)
+class Pair:
+    launches: dict[str, LaunchResult]
+    """By the side's label. A pair that was cut short may lack one."""
+    together: bool
+    error: BaseException | None = None
+
+    def raise_if_cut_short(self) -> None:
+        if self.error:
+            raise self.error
+
+
+def measure_pair(old: Side, new: Side, may_fit_together: bool, rules: Rules, progress: Progress) -> Pair:
+    """It raises nothing: the pair has whatever cut it short."""
+    # The sides swap places from one pair to the next, in case being first matters.
+    first, second = (new, old) if len(old.earlier) % 2 else (old, new)
+    if may_fit_together:
+        pair = _together(first, second, rules, progress)
+        if not isinstance(pair.error, OutOfMemoryError):
+            return _with_memory_of_each_alone(pair, (first, second), progress)
+        progress.note("The two do not fit the device together, so whole launches take turns instead.")
+    return _one_after_the_other(first, second, rules, progress)
+
+
+def _together(first: Side, second: Side, rules: Rules, progress: Progress) -> Pair:
+    sessions = {first.label: Session(first.subject, first.request(progress))}
+    launches: dict[str, LaunchResult] = {}
+    try:
+        with closing(sessions[first.label]) as one:
+            first_plan = one.prepare()
+            if _share_a_device(first, second) and not one.server.second_server_fits(first_plan.load_bytes or 0):
+                raise OutOfMemoryError
+            one.server.rest()
+            sessions[second.label] = Session(second.subject, second.request(progress, first_plan.requests))
+            with closing(sessions[second.label]) as other:
+                second_plan = other.prepare()
+                _require_alike(first, first_plan.setup, second_plan.setup, rules)
+                other.server.rest()
+                take_turns(Player(one, first_plan), Player(other, second_plan), seed=len(first.earlier))
+                other.server.wake()
+                launches[second.label] = other.finish()
+            one.server.wake()
+            launches[first.label] = one.finish()
+    except BaseException as error:
+        cut_short = {label: session.cut_short(error) for label, session in sessions.items()}
+        return Pair(cut_short | launches, together=True, error=error)
+    if _share_a_device(first, second):
+        launches[first.label] = _without_the_other_sides_arrival(launches[first.label])
+    return Pair(launches, together=True)
+
+
+def _one_after_the_other(first: Side, second: Side, rules: Rules, progress: Progress) -> Pair:
+    one = measure_launch(first.subject, first.request(progress))
+    if one.error:
+        return Pair({first.label: one}, together=False, error=one.error)
+
+    def check_the_plan(plan: Plan) -> None:
+        _require_alike(first, one.setup, plan.setup, rules)
+
+    other = measure_launch(second.subject, second.request(progress, len(one.timed)), check_the_plan)
+    return Pair({first.label: one, second.label: other}, together=False, error=other.error)
+
+
+def _with_memory_of_each_alone(pair: Pair, sides: tuple[Side, Side], progress: Progress) -> Pair:
+    """Where the driver cannot tell the two apart, each side is launched once more, alone, for its memory."""
+    if not _share_a_device(*sides):
+        alone = {label: _with_memory_of(launch, launch) for label, launch in pair.launches.items()}
+        return replace(pair, launches=alone)
+    launches = dict(pair.launches)
+    error = pair.error
+    for side in sides:
+        in_turns = launches.get(side.label)
+        if in_turns is None or not _may_hold_the_other_sides_memory(in_turns, side.subject):
+            continue
+        launches[side.label] = _without_memory(in_turns)
+        if error is None:
+            request = LaunchRequest(progress.prefixed(f"{side.label} alone, for its memory. "), first=in_turns)
+            by_itself = measure_launch(side.subject, request)
+            error = by_itself.error
+            if error is None:
+                launches[side.label] = _with_memory_of(in_turns, by_itself)
+    return Pair(launches, together=True, error=error)
+
+
+def _may_hold_the_other_sides_memory(launch: LaunchResult, subject: Subject) -> bool:
+    memory = launch.readings.memory
+    target = subject.deployment.target
+    if not target.is_gpu or memory is None or memory.driver is None:
+        return False
+    device_was_polled = memory.driver.polled_peak_bytes is not None
+    if memory.method == "nvml_process":
+        # Peaks between readings come from the whole device, and are lost if the other side's memory moved.
+        return device_was_polled and memory.high_water_bytes is None
+    # With neither NVML nor a figure for the device, a launch alone would show no more.
+    return target.gpu is not None or device_was_polled
+
+
+def _with_memory_of(launch: LaunchResult, alone: LaunchResult) -> LaunchResult:
+    readings = launch.readings.changed(
+        load_memory=alone.readings.load_memory,
+        memory=alone.readings.memory,
+        memory_basis=alone.readings.memory_basis,
+        memory_read_alone=True,
+    )
+    return replace(launch, readings=readings)
+
+
+def _without_memory(launch: LaunchResult) -> LaunchResult:
+    absent = MemorySpan(absent_reason=because(Absence.NOT_YET_MEASURED_ALONE))
+    return replace(launch, readings=launch.readings.changed(load_memory=absent, memory=absent))
+
+
+def _without_the_other_sides_arrival(launch: LaunchResult) -> LaunchResult:
+    """To the side that started first, the second is a process that came onto the GPU."""
+    arrivals = max(0, launch.readings.gpu_arrivals - 1)
+    return replace(launch, readings=launch.readings.changed(gpu_arrivals=arrivals))
+
+
+def _share_a_device(one: Side, other: Side) -> bool:
+    return one.subject.deployment.target.device == other.subject.deployment.target.device
+
+
+def _require_alike(first: Side, first_setup: Setup, second_setup: Setup, rules: Rules) -> None:
+    """As soon as both have loaded, so that unlike policies are not measured for nothing. OLD is first in that pair."""
+    if not first.earlier:
+        require_alike(first_setup, second_setup, read_names(rules.vary, first_setup))

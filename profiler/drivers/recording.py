@@ -1,0 +1,130 @@
+"""One policy's record and log, from the reservation of their names to the sealing of what a driver measured."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+
+from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError, printable
+from vlaprof.common.messages import as_message
+from vlaprof.loadgen.sender import Clock
+from vlaprof.profiler.drivers.ending import Ending, Fault
+from vlaprof.profiler.measure.breakdown import at_the_timed_speed, completed
+from vlaprof.profiler.measure.evidence import Heading, Measurement, gather_evidence
+from vlaprof.profiler.measure.launch import LaunchResult, Subject
+from vlaprof.profiler.measure.order import Order, Secrets, limits_of
+from vlaprof.profiler.measure.policy_log import PolicyLog
+from vlaprof.profiler.measure.processes.signals import signals_held
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.server import Deployment
+from vlaprof.profiler.measure.weights.inventory import Inventory
+from vlaprof.profiler.record.analysis import analyse
+from vlaprof.profiler.record.publishing import publishable
+from vlaprof.profiler.record.record import Record, seal
+from vlaprof.profiler.record.schema import Evidence
+from vlaprof.profiler.record.scoring import load_scoring
+from vlaprof.profiler.record.store import RecordSlot, keep
+from vlaprof.protocols.breakdown import Breakdown
+
+
+def is_a_refusal(error: BaseException | None, launches: Sequence[LaunchResult]) -> bool:
+    """Bad input leaves no record, unless it shows only after something has been timed."""
+    return isinstance(error, InputError) and not any(launch.timed for launch in launches)
+
+
+@contextmanager
+def open_recording(
+    order: Order, deployment: Deployment, secrets: Secrets, progress: Progress, clock: Clock, label: str = ""
+) -> Iterator["Recording"]:
+    """If the block raises, no log is left behind."""
+    spec = order.spec
+    redactor = secrets.redactor()
+    heading = Heading(
+        name=redactor.publish(spec.name or deployment.default_name),
+        created=datetime.now(timezone.utc),
+        scoring=load_scoring(Path(spec.scoring) if spec.scoring else None),
+        command=order.command or spec.changed(out=None).to_arguments(),
+        cell=order.cell,
+    )
+    inventory = Inventory(deployment.checkpoints, lambda file: progress.phase(f"Hashing {file.name}"))
+    declared_weights = inventory.count()
+    slot = RecordSlot.reserve(spec.out, heading.name, heading.created)
+    progress.log(slot.log_path)
+    log = PolicyLog(slot.log_path, secrets.options, secrets.texts)
+    subject = Subject(spec, deployment, inventory, declared_weights, log.stream, redactor, clock, label)
+    try:
+        yield Recording(subject, heading, slot, log)
+    except BaseException:
+        with signals_held():
+            log.close()
+            if not slot.record_path.exists():
+                slot.give_up()
+        raise
+
+
+class Recording:
+    def __init__(self, subject: Subject, heading: Heading, slot: RecordSlot, log: PolicyLog) -> None:
+        self.subject = subject
+        self._heading = heading
+        self._slot = slot
+        self._log = log
+
+    def draft(self, measured: Measurement) -> Record:
+        """What the record would be if the run ended here, for a driver to decide by. Nothing is written."""
+        return seal(gather_evidence(self._heading, self.subject, measured, fault=None), limits={})
+
+    def conclude(self, measured: Measurement, error: BaseException | None) -> Ending:
+        """Writes the record. `error` is what ended the run early, if anything did."""
+        with signals_held():
+            last_output = self._close_the_log(error)
+            fault = self._fault_without_secrets(error) if error else None
+            evidence = gather_evidence(self._heading, self.subject, measured, str(fault.message) if fault else None)
+            evidence = evidence.changed(breakdown=self._keep_the_breakdown(measured.launches, evidence))
+            record = seal(publishable(evidence, self.subject.redactor), limits_of(self.subject.spec))
+            record_path, write_problem = keep(self._slot.record_path, record.file_content())
+        return Ending(
+            exit_code=_exit_code(record, fault, write_problem),
+            fault=fault.message if fault else None,
+            error=as_message(write_problem) if write_problem else None,
+            last_output=last_output if isinstance(error, PolicyError) else (),
+            record=record,
+            record_path=record_path,
+            log_path=self._slot.log_path,
+        )
+
+    def _close_the_log(self, error: BaseException | None) -> tuple[str, ...]:
+        if error and not isinstance(error, VlaprofError | KeyboardInterrupt):
+            with suppress(OSError):
+                self._log.stream.write(printable("".join(traceback.format_exception(error))).encode())
+        return tuple(self._log.close())
+
+    def _fault_without_secrets(self, error: BaseException) -> Fault:
+        fault = Fault.of(error)
+        return Fault(fault.message.with_text(self.subject.redactor.hide).with_text(printable), fault.exit_code)
+
+    def _keep_the_breakdown(self, launches: Sequence[LaunchResult], evidence: Evidence) -> Breakdown | None:
+        if not launches or launches[0].breakdown is None:
+            return None
+        breakdown, trace = launches[0].breakdown, launches[0].trace
+        if trace:
+            path, problem = keep(self._slot.record_path.with_suffix(".trace.json.gz"), trace, "trace")
+            breakdown = breakdown.changed(trace=path.name if path else None)
+            if problem:
+                breakdown = breakdown.changed(notes=[*breakdown.notes, problem])
+        peak_gib = analyse(evidence).summary.peak_memory_gib
+        return completed(
+            at_the_timed_speed(breakdown, evidence.samples),
+            peak_bytes=round(peak_gib * 2**30) if peak_gib else None,
+            on_gpu=evidence.device.kind == "cuda",
+        )
+
+
+def _exit_code(record: Record, fault: Fault | None, write_problem: str | None) -> int:
+    if fault:
+        return fault.exit_code
+    if write_problem:
+        return InputError.exit_code
+    if not record.passed:
+        return CheckError.exit_code
+    return 0

@@ -1,0 +1,63 @@
+"""What is read from a server after its timed requests."""
+
+from dataclasses import replace
+
+from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
+from vlaprof.profiler.measure import setups
+from vlaprof.profiler.measure.action_sample import sample_actions
+from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Subject
+from vlaprof.profiler.measure.origins import judge_replies
+from vlaprof.profiler.measure.preparing import Prepared
+from vlaprof.profiler.measure.server import Server
+from vlaprof.profiler.measure.timing import Timing
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+
+
+def read_the_figures(
+    launch: LaunchResult, subject: Subject, request: LaunchRequest, server: Server, prepared: Prepared, timing: Timing
+) -> LaunchResult:
+    source, plan = prepared.source, prepared.plan
+    surroundings = timing.end()
+    runtime = server.runtime()
+    server.require_one_gpu(runtime)
+    timed = timing.round_trips()
+    readings = launch.readings.changed(
+        surroundings=surroundings,
+        memory=server.probe.end_span(runtime),
+        memory_basis=server.memory_basis(runtime),
+        gpu_arrivals=server.probe.count_arrivals(),
+        own_delay_ms=timing.own_delay_ms(),
+        replies=judge_replies(plan.origins, source.sender, timed, source.traffic.is_in_order),
+    )
+    if readings.episode_requests and source.traffic.is_in_order:
+        is_scored = len(timed) * (subject.spec.launches or 1) >= LEAST_SCORED_REQUESTS
+        is_unlike = ends_unlike_whole_episodes(source.sender, timed, is_scored, request.progress.advance)
+        readings = readings.changed(ends_unlike_whole_episodes=is_unlike)
+    # Some policies load a part only when they first need it.
+    setup = replace(launch.setup, runtime=runtime)
+    setup = setups.with_files(setup, subject.inventory, prepared.greeting.description, plan.watch, server.pid)
+    return replace(launch, setup=setup, readings=readings)
+
+
+def look_into_the_policy(
+    launch: LaunchResult, subject: Subject, request: LaunchRequest, server: Server, prepared: Prepared
+) -> LaunchResult:
+    """Its actions and its breakdown. These change its state and its memory, so the figures must have been read."""
+    sender = prepared.source.sender
+    request_s = prepared.source.request_s([sample.sent.sample for sample in launch.timed])
+    launch = replace(launch, actions=sample_actions(sender, server.seed, prepared.greeting.can_reset, request_s))
+    if not subject.spec.breakdown:
+        return launch
+    request.progress.phase("Finding where the time and the memory go")
+    breakdown, trace = server.break_down(sender, request_s, subject.redactor)
+    return replace(launch, breakdown=breakdown, trace=trace)
+
+
+def recheck_the_memory(launch: LaunchResult, server: Server) -> LaunchResult:
+    """Whether some readings were the server's shows only once it has stopped."""
+    readings = launch.readings
+    assert readings.memory and readings.load_memory
+    readings = readings.changed(
+        memory=server.probe.recheck(readings.memory), load_memory=server.probe.recheck(readings.load_memory)
+    )
+    return replace(launch, readings=readings)

@@ -1,0 +1,71 @@
+"""The timed part of a launch. Memory and the sensors are read between its requests."""
+
+import math
+from itertools import islice
+
+from vlaprof.loadgen.sender import Sample
+from vlaprof.profiler.measure.devices.sensors import SensorWatch
+from vlaprof.profiler.measure.launch import LaunchRequest
+from vlaprof.profiler.measure.server import Server
+from vlaprof.profiler.measure.sources.source import Source, TimedSample
+from vlaprof.profiler.record.readings import Surroundings
+from vlaprof.profiler.record.statistics import percentile
+
+_READING_INTERVAL_S = 1.0
+_LEAST_READINGS = 6
+
+
+class Timing:
+    def __init__(
+        self, server: Server, source: Source, requests: int, request: LaunchRequest, other_side_pid: int | None
+    ) -> None:
+        self.samples: list[TimedSample] = []
+        self._server = server
+        self._source = source
+        self._requests = requests
+        self._request = request
+        server.probe.start_span()
+        server.probe.sample(0)
+        self._sensors = SensorWatch(server.target.gpu, server.pid, other_side_pid)
+        self._stream = source.samples(requests, seed=request.number)
+        self._last_reading_s = source.sender.clock.now_s()
+
+    def take(self, count: int) -> list[TimedSample]:
+        taken_before = len(self.samples)
+        for sample in islice(self._stream, count):
+            self.samples.append(sample)
+            if self._is_a_reading_due():
+                self._read()
+        return self.samples[taken_before:]
+
+    def end(self) -> Surroundings:
+        # Several robots still have requests under way, and this waits for them.
+        next(self._stream, None)
+        return self._sensors.finish()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def round_trips(self) -> list[Sample]:
+        return [sample.sent.sample for sample in self.samples]
+
+    def own_delay_ms(self) -> float | None:
+        """The p95 of the load generator's own lateness, where it had several robots to look after."""
+        delays_ms = [sample.sent.own_delay_ms for sample in self.samples if sample.sent.own_delay_ms is not None]
+        return percentile(delays_ms, 95) if delays_ms else None
+
+    def _is_a_reading_due(self) -> bool:
+        if self._source.sender.clock.now_s() - self._last_reading_s >= _READING_INTERVAL_S:
+            return True
+        # Counted from the end, so that the last request is always followed by a reading.
+        requests_left = self._requests - len(self.samples)
+        return requests_left % math.ceil(self._requests / _LEAST_READINGS) == 0
+
+    def _read(self) -> None:
+        done = len(self.samples)
+        self._sensors.sample(done)
+        self._server.probe.sample(done)
+        requests_left = self._requests * (1 + self._request.launches_to_come) - done
+        request_s = self._source.request_s([sample.sent.sample for sample in self.samples[-3:]])
+        self._request.progress.advance(done, self._requests, requests_left * request_s)
+        self._last_reading_s = self._source.sender.clock.now_s()

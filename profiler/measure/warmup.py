@@ -1,0 +1,89 @@
+"""The warm-up, and the length of the launch that follows it."""
+
+import math
+from statistics import median
+
+from vlaprof.loadgen.sender import Sender, warm_up
+from vlaprof.profiler.measure.launch import LaunchRequest
+from vlaprof.profiler.measure.processes.file_watch import OPEN_COST_MS, FileWatch, WatchInTheWayError
+from vlaprof.profiler.measure.progress import duration
+from vlaprof.profiler.measure.sources.source import Source
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.protocols.protocol import Protocol
+
+LEAST_LAUNCHES = 3
+_LEAST_CHOSEN_REQUESTS = math.ceil(LEAST_SCORED_REQUESTS / LEAST_LAUNCHES)
+_MOST_WORTHWHILE_REQUESTS = 500
+_LEAST_PERIODS = 20
+"""A backlog takes some periods of each robot's schedule to show."""
+_LONG_RUN_S = 3600
+_REQUESTS_FOR_AN_ESTIMATE = 3
+_MOST_WATCH_SHARE = 0.01
+_HARMLESS_WATCH_MS = 0.1
+
+
+def warm_the_server_up(
+    sender: Sender, protocol: Protocol, rate_hz: float | None, watch: FileWatch, request: LaunchRequest
+) -> bool:
+    """Returns whether latency became steady."""
+    least_requests = protocol.warmup
+    sent_before = len(sender.untimed)
+    opens_before = watch.calls_seen
+    timed_requests = (stated_requests(protocol, request) or _LEAST_CHOSEN_REQUESTS) * (1 + request.launches_to_come)
+
+    def report() -> None:
+        done = len(sender.untimed) - sent_before
+        round_trip_s = median(sample.request_ms for sample in sender.untimed[-_REQUESTS_FOR_AN_ESTIMATE:]) / 1e3
+        request_s = max(round_trip_s, 1 / (rate_hz or math.inf))
+        left_s = (max(0, least_requests - done) + timed_requests) * request_s
+        request.progress.advance(done, max(least_requests, done), left_s)
+        if done == min(_REQUESTS_FOR_AN_ESTIMATE, least_requests) and left_s > _LONG_RUN_S:
+            request.progress.note(
+                f"This run needs about {duration(left_s)}. Fewer requests would shorten it; "
+                f"D needs {LEAST_SCORED_REQUESTS}."
+            )
+
+    request.progress.phase("Warming up")
+    sender.pace(rate_hz)
+    is_steady = warm_up(sender, least_requests, report)
+    warmup_ms = [sample.request_ms for sample in sender.untimed[sent_before:]]
+    _require_a_harmless_watch(watch.calls_seen - opens_before, warmup_ms)
+    return is_steady
+
+
+def _require_a_harmless_watch(files_opened: int, warmup_ms: list[float]) -> None:
+    if not warmup_ms:
+        return
+    cost_per_request_ms = OPEN_COST_MS * files_opened / len(warmup_ms)
+    if cost_per_request_ms > max(_MOST_WATCH_SHARE * median(warmup_ms), _HARMLESS_WATCH_MS):
+        raise WatchInTheWayError("The server opens files in every request, and watching that would slow it.")
+
+
+def stated_requests(protocol: Protocol, request: LaunchRequest) -> int | None:
+    if request.first:
+        return request.first.setup.protocol.requests
+    return protocol.requests or request.requests
+
+
+def choose_requests(protocol: Protocol, request: LaunchRequest, source: Source, startup_s: float) -> int:
+    stated = stated_requests(protocol, request)
+    for_a_backlog = _LEAST_PERIODS * source.traffic.robots
+    frames = source.observations.inputs.own_frames
+    if stated is None:
+        # A slow start is worth more timed requests.
+        worthwhile = round(startup_s / 3 / source.request_s(source.sender.untimed))
+        requests = source.observations.choose_requests(
+            least=max(_LEAST_CHOSEN_REQUESTS, for_a_backlog),
+            worthwhile=min(worthwhile, _MOST_WORTHWHILE_REQUESTS),
+            reset=source.sender.reset_mode,
+        )
+    elif LEAST_SCORED_REQUESTS <= stated < frames:
+        request.progress.note(f"The run has {frames} requests, so that every frame is sent.")
+        requests = frames
+    else:
+        requests = stated
+    if not request.must_show_a_backlog:
+        return requests
+    if stated is None:
+        requests = max(requests, LEAST_SCORED_REQUESTS)
+    return max(requests, for_a_backlog)

@@ -1,0 +1,1 @@
+"""The checks: pure functions of the evidence, so that `verify` can make them again. `table.py` lists them."""

@@ -1,0 +1,72 @@
+"""Every check, in the order in which a record lists them."""
+
+from dataclasses import dataclass
+
+from vlaprof.profiler.record.checks import machine, memory, replies, robots, timing, workload
+from vlaprof.profiler.record.checks.outcome import Judge, worst_launch
+from vlaprof.profiler.record.schema import Check, Evidence
+from vlaprof.profiler.record.scoring import Figure
+
+_L95: tuple[Figure, ...] = ("latency_p95_ms",)
+_M: tuple[Figure, ...] = ("peak_memory_gib",)
+
+
+@dataclass(frozen=True)
+class Rule:
+    judge: Judge
+    withholds: tuple[Figure, ...] = ()
+    """The figures that its failure makes wrong."""
+    fails_alike_since: int | None = None
+    """The first `rules_version` under which it failed the runs that it fails today. Raise it when you change that.
+
+    A record of that version or a later one is refused if it lacks a failure that its evidence calls for.
+    """
+
+
+RULES = {
+    "finished": Rule(workload.finished, fails_alike_since=2),
+    "weight_files": Rule(workload.weight_files),
+    "inputs": Rule(workload.inputs),
+    "settings": Rule(workload.settings),
+    "policy": Rule(workload.policy),
+    "frames": Rule(workload.frames),
+    "device": Rule(machine.device),
+    "environment": Rule(machine.environment),
+    "gpu_sharing": Rule(machine.gpu_sharing),
+    "warmup": Rule(worst_launch(timing.warmup)),
+    "action_queue": Rule(worst_launch(replies.action_queue), _L95, fails_alike_since=2),
+    "fresh_replies": Rule(worst_launch(replies.fresh_replies), _L95, fails_alike_since=2),
+    "whole_episodes": Rule(worst_launch(replies.whole_episodes), _L95, fails_alike_since=2),
+    "episode_memory": Rule(worst_launch(memory.episode_memory), _M, fails_alike_since=2),
+    "offloading": Rule(memory.offloading, _M, fails_alike_since=2),
+    "preallocation": Rule(worst_launch(memory.preallocation), _M, fails_alike_since=2),
+    "memory_of_one_side": Rule(worst_launch(memory.memory_of_one_side), _M, fails_alike_since=3),
+    "memory_basis": Rule(worst_launch(memory.memory_basis)),
+    "memory_method": Rule(worst_launch(memory.memory_method)),
+    "memory_growth": Rule(worst_launch(memory.memory_growth)),
+    "drift": Rule(worst_launch(timing.drift)),
+    "cpu_sharing": Rule(worst_launch(machine.cpu_sharing)),
+    "throttling": Rule(worst_launch(machine.throttling)),
+    "sample_count": Rule(timing.sample_count),
+    "rate": Rule(robots.rate),
+    "episodes": Rule(workload.episodes),
+    "load_generator": Rule(worst_launch(robots.load_generator), _L95, fails_alike_since=2),
+    "shared_state": Rule(robots.shared_state),
+    "robots_served": Rule(robots.robots_served, fails_alike_since=2),
+    "launch_spread": Rule(timing.launch_spread),
+}
+
+
+def run_checks(evidence: Evidence) -> list[Check]:
+    checks = []
+    for name, rule in RULES.items():
+        outcome = rule.judge(evidence)
+        if outcome is None:
+            continue
+        withholds = rule.withholds if outcome.status == "fail" else ()
+        checks.append(
+            Check(
+                name=name, status=outcome.status, detail=str(outcome.reason), reason=outcome.reason, withholds=withholds
+            )
+        )
+    return checks

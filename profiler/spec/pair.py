@@ -1,0 +1,67 @@
+"""The settings of an `ab`: those that both sides share, and each side's own."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message, setting_name
+from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules
+from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+
+_OPTION_PREFIX = "options."
+_SAY_WHICH_POLICY = ("policy", "checkpoint", "name", "python")
+
+
+def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Spec, Spec, Rules]:
+    """`values` holds what both sides share, and the rules. A side's own key may be `options.NAME`."""
+    rules = read_rules({key: value for key, value in values.items() if key in RULE_SETTINGS})
+    shared = {key: value for key, value in values.items() if key not in RULE_SETTINGS}
+    old_spec = _read_side(shared, old)
+    new_spec = _read_side(shared, new)
+    # Whoever gives the sides different settings means to compare across whatever follows from that.
+    if any(key not in _SAY_WHICH_POLICY for key in (*old, *new)):
+        rules = rules.changed(vary=["all"])
+    return old_spec, new_spec, rules
+
+
+def _read_side(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Spec:
+    own_settings = {}
+    single_options = {}
+    for key, value in own.items():
+        if key.startswith(_OPTION_PREFIX):
+            single_options[key.removeprefix(_OPTION_PREFIX)] = value
+        else:
+            own_settings[key.replace("-", "_")] = value
+    for key in own_settings:
+        _require_a_setting_of_one_side(key)
+    options = _options_in(shared) | _options_in(own_settings) | single_options
+    settings = {key: value for key, value in {**shared, **own_settings}.items() if key != "option"}
+    spec = read_spec({**settings, "options": options})
+    for key in spec.given():
+        if SETTINGS[key].in_ab == "never":
+            raise InputError(
+                message(
+                    "A comparison of two policies cannot take {setting}. Measure each policy on its own for that.",
+                    setting=setting_name(key),
+                )
+            )
+    return spec
+
+
+def _require_a_setting_of_one_side(key: str) -> None:
+    if key in SETTINGS:
+        if SETTINGS[key].in_ab == "both_sides":
+            raise InputError(
+                message(
+                    "Both sides must have the same {setting}, so give it once, for both.", setting=setting_name(key)
+                )
+            )
+    # A misspelt setting is left to the spec, which suggests the right one.
+    elif not difflib.get_close_matches(key, SETTINGS, cutoff=0.8):
+        raise InputError(f"There is no setting '{key}'. For an option of the policy's own, write options.{key}.")
+
+
+def _options_in(settings: Mapping[str, Any]) -> dict[str, str]:
+    given = {key: settings.get(key) for key in ("options", "option")}
+    return read_spec({"policy": "demo", **given}).options
