@@ -33,6 +33,9 @@ class Digest(Model):
     failed_checks: int
     unmet_budgets: int
     summary: Summary
+    """As the record stores it."""
+    summary_today: Summary
+    """Under today's rules, for holding one record against another."""
 
     @classmethod
     def of(cls, record: Record) -> "Digest":
@@ -55,4 +58,5 @@ class Digest(Model):
             failed_checks=sum(check.status == "fail" for check in record.checks),
             unmet_budgets=sum(not budget.met for budget in record.budgets),
             summary=record.summary,
+            summary_today=record.under_todays_rules().summary,
         )

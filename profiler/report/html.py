@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from vlaprof import __version__
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import Message
 from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.record.figures import HEADLINES, number
 from vlaprof.profiler.record.files import write_atomically
@@ -35,9 +36,14 @@ def template_environment(*folders: Path) -> Environment:
         version=__version__,
     )
     environment.filters.update(
-        number=number, shell=shlex.join, cameras=describe_cameras, labelled=str, utc=_utc, path_end=_path_end
+        number=number, shell=shlex.join, cameras=describe_cameras, labelled=_as_flags, utc=_utc, path_end=_path_end
     )
     return environment
+
+
+def _as_flags(text: str | Message) -> str:
+    """The service replaces this filter with one that spells each setting as its form's label."""
+    return str(text)
 
 
 def _utc(moment: datetime) -> str:
