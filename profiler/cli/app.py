@@ -39,8 +39,8 @@ def _options(
     pass
 
 
-def _ending_by_signal(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer would give any interrupt the exit code of Ctrl-C."""
+def _with_exit_code_of_signal(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer would give any interrupt the exit code of Ctrl-C, whichever signal caused it."""
 
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
@@ -52,13 +52,26 @@ def _ending_by_signal(command: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-for command in (
-    *(measure_commands.run, measure_commands.attach, measure_commands.ab, measure_commands.host),
-    *(record_commands.show, record_commands.verify, record_commands.compare, record_commands.report),
-    *(choice_commands.sweep, choice_commands.success, choice_commands.scorecard),
-    *(machine_commands.service, machine_commands.doctor, machine_commands.selftest, record_commands.schema),
-):
-    app.command()(_ending_by_signal(command))
+# `--help` lists them in this order.
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    measure_commands.run,
+    measure_commands.attach,
+    measure_commands.ab,
+    measure_commands.host,
+    record_commands.show,
+    record_commands.verify,
+    record_commands.compare,
+    record_commands.report,
+    choice_commands.sweep,
+    choice_commands.success,
+    choice_commands.scorecard,
+    machine_commands.service,
+    machine_commands.doctor,
+    machine_commands.selftest,
+    record_commands.schema,
+)
+for command in _COMMANDS:
+    app.command()(_with_exit_code_of_signal(command))
 
 
 def main() -> None:
@@ -72,14 +85,21 @@ def run() -> None:
     try:
         app(prog_name="vlaprof")
     except VlaprofError as error:
-        message = Redactor().hide(str(error), shortest=8)
-        terminal.say(f"Error: {message}", "red", stderr=True)
-        if "--json" in sys.argv:
-            print(json.dumps({"error": message}))
-        elif "--markdown" in sys.argv:
-            from vlaprof.profiler.report.markdown import markdown_text
-
-            print(f"**Refused.** {markdown_text(message)}")
+        _show_error(error)
         sys.exit(error.exit_code)
-    except KeyboardInterrupt as interrupt:
-        sys.exit(128 + getattr(interrupt, "number", signal.SIGINT))
+    except Terminated as termination:
+        sys.exit(128 + termination.number)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _show_error(error: VlaprofError) -> None:
+    """A script that asked for JSON or Markdown finds the error in that form too."""
+    text = Redactor().hide(str(error), shortest=8)
+    terminal.say(f"Error: {text}", "red", stderr=True)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": text}))
+    elif "--markdown" in sys.argv:
+        from vlaprof.profiler.report.markdown import markdown_text
+
+        print(f"**Refused.** {markdown_text(text)}")

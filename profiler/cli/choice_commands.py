@@ -104,7 +104,7 @@ def scorecard(
     """Score models on RoboSeed's five dimensions, and list what is still unmeasured."""
     from dataclasses import replace
 
-    from vlaprof.profiler.cli.views import print_scorecard, scorecard_markdown
+    from vlaprof.profiler.cli.scorecard_view import print_scorecard, scorecard_markdown
     from vlaprof.profiler.record.scoring import load_scoring
     from vlaprof.profiler.report.html import write_page
     from vlaprof.profiler.scorecard import layout

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from vlaprof.common.errors import CheckError
 from vlaprof.profiler.cli import options
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.report import terminal
@@ -42,20 +43,14 @@ def doctor(python: options.Python = None, as_json: options.Json = False) -> None
     """Show the devices, what can be measured here, and why not the rest."""
     from dataclasses import asdict
 
-    from rich.table import Table
-
+    from vlaprof.profiler.cli.machine_views import show_findings
     from vlaprof.profiler.measure.doctor import examine
 
     findings = examine(python)
     if as_json:
         print(json.dumps({"findings": [asdict(finding) for finding in findings]}, indent=1))
-        return
-    table = Table.grid("", "", "", padding=(0, 2))
-    table.columns[2].overflow = "fold"
-    for finding in findings:
-        mark = terminal.plain("yes", "green") if finding.ok else terminal.plain("no", "yellow")
-        table.add_row(mark, terminal.plain(finding.subject, "bold"), terminal.plain(finding.detail))
-    terminal.show(table)
+    else:
+        show_findings(findings)
 
 
 def selftest(
@@ -69,26 +64,14 @@ def selftest(
     """Check the measurements on this device against policies of known time and memory. Exit 1 if one is off."""
     from contextlib import closing
 
+    from vlaprof.profiler.cli.machine_views import show_selftest
     from vlaprof.profiler.drivers.selftest import selftest as run_cases
 
     with closing(terminal.ProgressLine()) as line:
         result = run_cases(device, python, out, Progress(line))
-    failed = [case for case in result.cases if case.status == "fail"]
     if as_json:
         print(result.model_dump_json(indent=1))
-        raise typer.Exit(bool(failed))
-    rows = [["", "truth", "measured", "error", ""]]
-    for case in (case for case in result.cases if case.status != "skipped"):
-        error = None if case.truth is None or case.measured is None else round(case.measured - case.truth, 6) + 0.0
-        cells = [
-            "–" if value is None else f"{value:{sign},.2f} {case.unit}"
-            for value, sign in ((case.truth, ""), (case.measured, ""), (error, "+"))
-        ]
-        rows.append([case.name, *cells, case.status])
-    terminal.say(f"Self-test on {result.device.model} ({result.device.kind})", "bold")
-    terminal.show_rows(rows)
-    terminal.say("")
-    for case in (case for case in result.cases if case.status != "pass"):
-        terminal.say(f"{case.name} {'failed' if case.status == 'fail' else 'was skipped'}. {case.detail}")
-    terminal.say(f"{len(rows) - 1 - len(failed)} of {len(rows) - 1} cases passed.", "red" if failed else "green")
-    raise typer.Exit(bool(failed))
+    else:
+        show_selftest(result)
+    if any(case.status == "fail" for case in result.cases):
+        raise typer.Exit(CheckError.exit_code)

@@ -35,5 +35,6 @@ RecordPath = Annotated[Path, typer.Argument(metavar="RECORD", help="A record's .
 
 
 def require_one_format(**asked: bool) -> None:
-    if sum(asked.values()) > 1:
-        raise InputError(f"Choose one of {' and '.join(f'--{name}' for name, is_asked in asked.items() if is_asked)}.")
+    flags = [f"--{name}" for name, is_asked in asked.items() if is_asked]
+    if len(flags) > 1:
+        raise InputError(f"Choose one of {' and '.join(flags)}.")

@@ -14,7 +14,7 @@ from vlaprof.profiler.spec.rules import read_rules
 
 def show(records: options.RecordPaths, markdown: options.Markdown = False, as_json: options.Json = False) -> None:
     """Verify records, and print their results."""
-    from vlaprof.profiler.cli.views import render_record
+    from vlaprof.profiler.cli.record_view import render_record
     from vlaprof.profiler.record.record import to_json
     from vlaprof.profiler.record.store import read_record
     from vlaprof.profiler.report.markdown import records_markdown
@@ -23,24 +23,27 @@ def show(records: options.RecordPaths, markdown: options.Markdown = False, as_js
     verified = [read_record(path) for path in records]
     if markdown:
         print(records_markdown(verified))
+    elif as_json and len(verified) == 1:
+        print(to_json(verified[0]))
     elif as_json:
-        print(to_json(verified[0]) if len(verified) == 1 else f"[{', '.join(map(to_json, verified))}]")
-    for record in [] if markdown or as_json else verified:
-        print(end="\n" * (record is not verified[0]))
-        terminal.show(render_record(record))
+        print(f"[{', '.join(map(to_json, verified))}]")
+    else:
+        for number, record in enumerate(verified):
+            if number > 0:
+                print()
+            terminal.show(render_record(record))
 
 
 def verify(record: options.RecordPath, as_json: options.Json = False) -> None:
     """Check a record's id, and compute its figures and checks again from its raw readings."""
+    from vlaprof.profiler.cli.verification_view import show_verification, verification_json
     from vlaprof.profiler.record.store import read_record
 
     verified = read_record(record)
     if as_json:
-        print(json.dumps({"verified": True, "id": verified.id, "status": verified.status}))
+        print(verification_json(verified))
     else:
-        terminal.say(f"{record} is consistent: its id matches, and its figures follow from its raw readings.")
-        if verified.fault:
-            terminal.say(f"It records an incomplete run. {verified.fault}")
+        show_verification(verified, record)
 
 
 @with_settings("compare")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vlaprof.profiler.record import figures
-from vlaprof.protocols.breakdown import Breakdown, ModuleTime, Operator, Part
+from vlaprof.protocols.breakdown import Breakdown, GpuActivity, MemoryShare, ModuleTime, Operator, Part
 
 Rows = list[list[str]]
 _KINDS = {
@@ -16,6 +16,9 @@ _KINDS = {
     "slack": "the allocator's slack",
     "rest": "the rest",
 }
+_INDENT = "\u2003"
+_MOST_IN_A_SENTENCE = 3
+_LONGEST_OPERATOR_NAME = 60
 MEMORY_MEANING = (
     "The runtime is the CUDA context and its libraries on a GPU. On the CPU it is Python, its libraries and whatever "
     "else the policy holds, and the rest is mostly what the allocator keeps between requests."
@@ -23,82 +26,139 @@ MEMORY_MEANING = (
 
 
 def number(value: float | None) -> str:
-    return "<0.001" if value and abs(value) < 1e-3 else figures.number(value)
+    if value and abs(value) < 1e-3:
+        return "<0.001"
+    return figures.number(value)
+
+
+def _in_units_of(unit: float, value: float | None) -> str:
+    return number(None if value is None else value / unit)
 
 
 def _time(row: Part | ModuleTime) -> str:
-    return f"{row.calls:g} × {number(row.ms / row.calls)}" if row.calls > 1 else number(row.ms)
+    if row.calls > 1:
+        return f"{row.calls:g} × {number(row.ms / row.calls)}"
+    return number(row.ms)
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """Each by the shortest end of its path that no other has, and that is more than a layer's number."""
+    """For each dotted path, the shortest end that no other path has."""
+    end_counts = Counter[str]()
+    for path in set(paths):
+        end_counts.update(_ends(path))
 
-    def ends(path: str) -> Iterator[str]:
-        steps = path.split(".")
-        return (".".join(steps[start:]) for start in reversed(range(len(steps))) if not steps[start].isdigit())
+    def short_name(path: str) -> str:
+        for end in _ends(path):
+            if end_counts[end] == 1:
+                return end
+        return path
 
-    counts = Counter(end for path in set(paths) for end in ends(path))
-    return [next((end for end in ends(path) if counts[end] == 1 and end[:1] != "*"), path) for path in paths]
+    return [short_name(path) for path in paths]
 
 
-def parts(found: Breakdown) -> Rows:
-    if not (whole_ms := found.request_ms):
+def _ends(path: str) -> Iterator[str]:
+    """From the shortest. An end that starts with a layer's number, or with the `*` of folded layers, is no name."""
+    steps = path.split(".")
+    for start in reversed(range(len(steps))):
+        if not steps[start].isdigit() and not steps[start].startswith("*"):
+            yield ".".join(steps[start:])
+
+
+def parts(breakdown: Breakdown) -> Rows:
+    whole_ms = breakdown.request_ms
+    if not whole_ms:
         return []
-    has_work = any(part.bound for part in found.parts)
-    rows = [["Part", "ms", "share", *["GFLOP", "MB moved", "bound by", "least ms"] * has_work]]
-    for name, part in zip(short_names([part.path for part in found.parts]), found.parts, strict=True):
-        work = [number(part.flops and part.flops / 1e9), number(part.bytes and part.bytes / 1e6), part.bound or "–"]
-        rows.append([name, _time(part), f"{part.ms / whole_ms:.0%}", *[*work, number(part.lower_bound_ms)] * has_work])
-    rest_ms = found.between_parts_ms or 0
-    return [*rows, ["everything else", number(rest_ms), f"{rest_ms / whole_ms:.0%}", *[""] * 4 * has_work]]
+    rows = [["Part", "ms", "share", "GFLOP", "MB moved", "bound by", "least ms"]]
+    names = short_names([part.path for part in breakdown.parts])
+    for name, part in zip(names, breakdown.parts, strict=True):
+        work = [_in_units_of(1e9, part.flops), _in_units_of(1e6, part.bytes), part.bound or "–"]
+        rows.append([name, _time(part), f"{part.ms / whole_ms:.0%}", *work, number(part.lower_bound_ms)])
+    rest_ms = breakdown.between_parts_ms or 0
+    rows.append(["everything else", number(rest_ms), f"{rest_ms / whole_ms:.0%}", "", "", "", ""])
+    if any(part.bound for part in breakdown.parts):
+        return rows
+    # No part's work was counted, so only the names, times and shares are left.
+    return [row[:3] for row in rows]
 
 
-def modules(found: Breakdown) -> Rows:
+def modules(breakdown: Breakdown) -> Rows:
     rows = [["Module, method or span", "ms", "total ms", "parameters, MB"]]
-    for row in found.modules:
-        depth, name = (0, f"“{row.path}”") if row.kind == "span" else (row.path.count("."), row.path.rpartition(".")[2])
-        name = f"{row.copies} layers" if name == "*" else name + "()" * (row.kind == "method")
-        size = number(row.parameter_bytes / 1e6) if row.parameter_bytes else ""
-        rows.append(["\u2003" * depth + name, _time(row), number(row.ms), size])
-    return [*rows, ["outside any module", "", number(found.outside_modules_ms), ""]]
+    for module in breakdown.modules:
+        size_mb = number(module.parameter_bytes / 1e6) if module.parameter_bytes else ""
+        rows.append([_indented_name(module), _time(module), number(module.ms), size_mb])
+    rows.append(["outside any module", "", number(breakdown.outside_modules_ms), ""])
+    return rows
 
 
-def memory(found: Breakdown) -> Rows:
-    names = short_names([share.part or "" for share in found.memory])
-    return [["Memory", "dtype", "MiB"]] + [
-        [_KINDS[share.kind] + f" of {name}" * bool(name), share.dtype or "", number(share.bytes / 2**20)]
-        for name, share in zip(names, found.memory, strict=True)
-    ]
+def _indented_name(module: ModuleTime) -> str:
+    if module.kind == "span":
+        return f"“{module.path}”"
+    *parents, name = module.path.split(".")
+    if name == "*":
+        name = f"{module.copies} layers"
+    elif module.kind == "method":
+        name += "()"
+    return _INDENT * len(parents) + name
+
+
+def memory(breakdown: Breakdown) -> Rows:
+    rows = [["Memory", "dtype", "MiB"]]
+    part_names = short_names([share.part or "" for share in breakdown.memory])
+    for part_name, share in zip(part_names, breakdown.memory, strict=True):
+        name = _KINDS[share.kind]
+        if part_name:
+            name += f" of {part_name}"
+        rows.append([name, share.dtype or "", number(share.bytes / 2**20)])
+    return rows
 
 
 def operators(listed: Sequence[Operator], heading: str) -> Rows:
-    return [[heading, "calls", "ms"], *([each.name, f"{each.calls:,}", number(each.ms)] for each in listed)]
+    rows = [[operator.name, f"{operator.calls:,}", number(operator.ms)] for operator in listed]
+    return [[heading, "calls", "ms"], *rows]
 
 
-def remarks(found: Breakdown) -> Iterator[str]:
-    if found.request_ms and found.overhead_share is not None:
+def remarks(breakdown: Breakdown) -> Iterator[str]:
+    if breakdown.request_ms and breakdown.overhead_share is not None:
         yield (
-            f"The parts add up to {number(found.request_ms)} ms. Without the profiler the server took "
-            f"{number(found.unprofiled_ms)} ms. The profiler's own overhead was {found.overhead_share:+.0%}."
+            f"The parts add up to {number(breakdown.request_ms)} ms. Without the profiler the server took "
+            f"{number(breakdown.unprofiled_ms)} ms. The profiler's own overhead was {breakdown.overhead_share:+.0%}."
         )
-    if limits := found.limits:
-        rates = " and ".join(f"{number(rate / 1e9)} GFLOP/s in {name}" for name, rate in limits.flops_per_s.items())
+    limits = breakdown.limits
+    if limits:
+        rates = " and ".join(f"{number(rate / 1e9)} GFLOP/s in {dtype}" for dtype, rate in limits.flops_per_s.items())
         yield (
             f"This device does {rates}, and reads {number(limits.bytes_per_s / 1e9)} GB/s. By that estimate a request "
-            f"needs at least {number(found.lower_bound_ms)} ms."
+            f"needs at least {number(breakdown.lower_bound_ms)} ms."
         )
-    if gpu := found.gpu:
-        yield (
-            f"The GPU runs {gpu.kernels:,} kernels and {sum(each.calls for each in gpu.copies):,} copies, and is idle "
-            f"for {gpu.idle_share:.0%} of a request."
-        )
-        if places := [f"{each.place} ({each.calls} ×)" for each in gpu.synchronisations[:3]]:
-            yield f"The CPU waits for it at {'; '.join(places)}."
-    if found.memory:
-        sizes = Counter[str]()
-        for share in found.memory:
-            sizes[_KINDS[share.kind]] += share.bytes
-        yield f"M in MiB: {', '.join(f'{kind} {number(size / 2**20)}' for kind, size in sizes.items())}."
-    if top := (found.gpu.top_kernels if found.gpu else found.operators)[:3]:
-        yield f"Top operators: {', '.join(f'{each.name[:60]} {number(each.ms)} ms' for each in top)}."
-    yield from found.notes
+    if breakdown.gpu:
+        yield from _describe_gpu(breakdown.gpu)
+    if breakdown.memory:
+        yield _describe_memory(breakdown.memory)
+    slowest_first = breakdown.gpu.top_kernels if breakdown.gpu else breakdown.operators
+    if slowest_first:
+        yield _describe_operators(slowest_first[:_MOST_IN_A_SENTENCE])
+    yield from breakdown.notes
+
+
+def _describe_gpu(gpu: GpuActivity) -> Iterator[str]:
+    copies = sum(copy.calls for copy in gpu.copies)
+    yield (
+        f"The GPU runs {gpu.kernels:,} kernels and {copies:,} copies, and is idle "
+        f"for {gpu.idle_share:.0%} of a request."
+    )
+    places = [f"{wait.place} ({wait.calls} ×)" for wait in gpu.synchronisations[:_MOST_IN_A_SENTENCE]]
+    if places:
+        yield f"The CPU waits for it at {'; '.join(places)}."
+
+
+def _describe_memory(shares: Sequence[MemoryShare]) -> str:
+    bytes_by_kind = Counter[str]()
+    for share in shares:
+        bytes_by_kind[share.kind] += share.bytes
+    sizes = [f"{_KINDS[kind]} {number(size_bytes / 2**20)}" for kind, size_bytes in bytes_by_kind.items()]
+    return f"M in MiB: {', '.join(sizes)}."
+
+
+def _describe_operators(top: Sequence[Operator]) -> str:
+    times = [f"{operator.name[:_LONGEST_OPERATOR_NAME]} {number(operator.ms)} ms" for operator in top]
+    return f"Top operators: {', '.join(times)}."

@@ -1,80 +1,118 @@
 """A comparison in words, for the terminal, Markdown and HTML alike."""
 
+import math
 from collections.abc import Iterator
 
 from vlaprof.profiler.compare.actions import ActionDifference
-from vlaprof.profiler.compare.comparison import Comparison, Side
+from vlaprof.profiler.compare.comparison import Change, Comparison, Side
 from vlaprof.profiler.compare.explanation import LARGE_MEMORY_CHANGE, describe_latency_ratio
 from vlaprof.profiler.compare.ratio import Ratio
 from vlaprof.profiler.compare.verdict import Verdict
-from vlaprof.profiler.record.figures import HEADLINES, L95, M, number
+from vlaprof.profiler.record.figures import HEADLINES, L95, Headline, M, number
+from vlaprof.profiler.report.phrases import count_of
 
 TITLES = {"regression": "Regression", "no_regression": "No regression", "cannot_tell": "Cannot tell"}
 _MOST_DIMENSIONS_SHOWN = 16
+_LEAST_SHARE_SHOWN = 1e-3
 
 
 def memory_grew(comparison: Comparison) -> bool:
+    if "memory" in comparison.worse:
+        return True
     memory = comparison.changes[M.key]
-    is_large = bool(memory.change and memory.old and memory.new and memory.new >= LARGE_MEMORY_CHANGE * memory.old)
-    return is_large or "memory" in comparison.worse
+    if not memory.change or not memory.old or not memory.new:
+        return False
+    return memory.new >= LARGE_MEMORY_CHANGE * memory.old
+
+
+def _only_memory_grew(comparison: Comparison) -> bool:
+    return comparison.verdict == "no_regression" and memory_grew(comparison)
 
 
 def tone(comparison: Comparison) -> Verdict:
     """Only latency decides between runs made at different times, but a much larger M must not look green."""
-    return "cannot_tell" if comparison.verdict == "no_regression" and memory_grew(comparison) else comparison.verdict
+    return "cannot_tell" if _only_memory_grew(comparison) else comparison.verdict
 
 
 def title(comparison: Comparison) -> str:
-    return TITLES[comparison.verdict] + " in latency, but M grew" * (tone(comparison) != comparison.verdict)
+    if _only_memory_grew(comparison):
+        return "No regression in latency, but M grew"
+    return TITLES[comparison.verdict]
 
 
 def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+    """For each figure: its symbol, OLD's value, NEW's value and the change."""
     for key, figure in comparison.changes.items():
         headline = HEADLINES[key]
-        if headline is L95:
-            change = describe_latency_ratio(Ratio(comparison.latency_p95_ratio, comparison.latency_p95_ratio_interval))
-            change = f"pair by pair, {change}" if comparison.paired else change
-        elif figure.change is None:
-            change = str(figure.missing)
-        else:
-            change = f"{'+' * (figure.change > 0)}{headline.text(figure.change)}" if figure.change else "none"
-            change = "under 0.1%" if 0 < abs(figure.change) < 1e-3 * (figure.old or 0) else change
+        change = _describe_latency_change(comparison) if headline is L95 else _describe_change(headline, figure)
         yield headline.symbol, headline.text(figure.old), headline.text(figure.new), change
 
 
+def _describe_latency_change(comparison: Comparison) -> str:
+    change = describe_latency_ratio(Ratio(comparison.latency_p95_ratio, comparison.latency_p95_ratio_interval))
+    return f"pair by pair, {change}" if comparison.paired else change
+
+
+def _describe_change(headline: Headline, figure: Change) -> str:
+    if figure.change is None:
+        return str(figure.missing)
+    if figure.change == 0:
+        return "none"
+    if abs(figure.change) < _LEAST_SHARE_SHOWN * (figure.old or 0):
+        return "under 0.1%"
+    if figure.change > 0:
+        return f"+{headline.text(figure.change)}"
+    return headline.text(figure.change)
+
+
 def remarks(comparison: Comparison) -> Iterator[str]:
-    turns = (
-        " They took turns. The change is the mean over the pairs, and each L95 is of all its requests."
-        * comparison.paired
-    )
-    yield f"OLD is {_describe(comparison.old)}. NEW is {_describe(comparison.new)}.{turns}"
-    low, high = comparison.latency_p95_ratio_interval
-    if (stage := comparison.stage) and not (low or 0) <= 1 <= (high or 1):
+    yield _describe_sides(comparison)
+    stage = comparison.stage
+    if stage and _latency_surely_changed(comparison):
         before, after = number(stage.old_p95_ms), number(stage.new_p95_ms)
         yield f"The stage that moved most is {stage.name}, from {before} to {after} ms at p95."
-    if part := comparison.part:
+    part = comparison.part
+    if part:
         yield f"The part that moved most is {part.path}, from {number(part.old_ms)} to {number(part.new_ms)} ms."
     if comparison.action_difference:
         yield describe_actions(comparison.action_difference)
-    if allowance := comparison.launch_allowance:
-        both = comparison.old.launches == comparison.new.launches
-        share = allowance if both else allowance / 2**0.5
+    if comparison.launch_allowance:
+        share = comparison.launch_allowance
+        if comparison.old.launches != comparison.new.launches:
+            # The allowance is for two single launches, and here only one side has a single launch.
+            share /= math.sqrt(2)
         yield f"The interval allows {share:.0%} for the difference between launches, which a single one cannot show."
     yield from comparison.notes
+
+
+def _latency_surely_changed(comparison: Comparison) -> bool:
+    low, high = comparison.latency_p95_ratio_interval
+    is_slower = low is not None and low > 1
+    is_faster = high is not None and high < 1
+    return is_slower or is_faster
+
+
+def _describe_sides(comparison: Comparison) -> str:
+    text = f"OLD is {_describe_side(comparison.old)}. NEW is {_describe_side(comparison.new)}."
+    if comparison.paired:
+        text += " They took turns. The change is the mean over the pairs, and each L95 is of all its requests."
+    return text
+
+
+def _describe_side(side: Side) -> str:
+    return f"{side.name} ({side.requests} requests, {count_of(side.launches, 'launch', 'launches')})"
 
 
 def describe_actions(actions: ActionDifference) -> str:
     if not actions.max:
         return "The two gave the same actions for the same observations."
-    by_dimension = ", ".join(map(number, actions.rmse_by_dimension[:_MOST_DIMENSIONS_SHOWN]))
-    more = ", ..." * (len(actions.rmse_by_dimension) > _MOST_DIMENSIONS_SHOWN)
-    chance = " Seeding does not make them repeat, so some of the difference is chance." * (not actions.repeatable)
-    return (
+    text = (
         f"On the same observations the actions differ by an RMSE of {number(actions.rmse)}, and by "
-        f"{number(actions.max)} at most; another seed alone moves OLD's by {number(actions.resampling_rmse)}.{chance} "
-        f"By dimension: {by_dimension}{more}. This is not task success."
+        f"{number(actions.max)} at most; another seed alone moves OLD's by {number(actions.resampling_rmse)}."
     )
-
-
-def _describe(side: Side) -> str:
-    return f"{side.name} ({side.requests} requests, {side.launches} launch{'es' * (side.launches > 1)})"
+    if not actions.repeatable:
+        text += " Seeding does not make them repeat, so some of the difference is chance."
+    by_dimension = [number(rmse) for rmse in actions.rmse_by_dimension[:_MOST_DIMENSIONS_SHOWN]]
+    if len(actions.rmse_by_dimension) > _MOST_DIMENSIONS_SHOWN:
+        by_dimension.append("...")
+    return f"{text} By dimension: {', '.join(by_dimension)}. This is not task success."

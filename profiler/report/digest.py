@@ -1,4 +1,4 @@
-"""The little of a record that lists and metrics need, so that thousands fit in memory."""
+"""The few fields of a record that lists and metrics need, so that thousands of records fit in memory."""
 
 from datetime import timezone
 from typing import Literal
@@ -46,7 +46,7 @@ class Digest(Model):
             checkpoint=words.checkpoint_of(record),
             options=record.policy.options,
             status=record.status,
-            outcome=words.verdict(record)[0],
+            outcome=words.verdict(record).status,
             device=record.device.model,
             workload=words.workload(record),
             protocol=record.protocol.name,
@@ -55,8 +55,8 @@ class Digest(Model):
             rate_hz=record.workload.rate_hz,
             link=str(record.workload.link) if record.workload.link else None,
             conditions=group_key(record),
-            failed_checks=sum(check.status == "fail" for check in record.checks),
-            unmet_budgets=sum(not budget.met for budget in record.budgets),
+            failed_checks=len([check for check in record.checks if check.status == "fail"]),
+            unmet_budgets=len([budget for budget in record.budgets if not budget.met]),
             summary=record.summary,
             summary_today=record.under_todays_rules().summary,
         )

@@ -14,7 +14,15 @@ from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.record.figures import HEADLINES, number
 from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.report import breakdown_words, charts, comparison_words, words, workload_words
+from vlaprof.profiler.report import (
+    breakdown_words,
+    charts,
+    comparison_words,
+    figure_words,
+    record_charts,
+    words,
+    workload_words,
+)
 from vlaprof.protocols.protocol import describe_cameras
 
 
@@ -28,7 +36,9 @@ def template_environment(*folders: Path) -> Environment:
     )
     environment.globals.update(
         charts=charts,
+        record_charts=record_charts,
         words=words,
+        figure_words=figure_words,
         breakdown_words=breakdown_words,
         workload_words=workload_words,
         comparison_words=comparison_words,
@@ -52,26 +62,22 @@ def _utc(moment: datetime) -> str:
 
 def _path_end(path: str | None) -> str:
     parts = (path or "").split("/")
-    return "/".join(parts if len(parts) <= 4 else ["…", *parts[-3:]])
+    if len(parts) > 4:
+        parts = ["…", *parts[-3:]]
+    return "/".join(parts)
 
 
 def render_report(records: Sequence[Record]) -> str:
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(group_key(record), []).append(record)
-    return (
-        template_environment()
-        .get_template("report.html")
-        .render(
-            records=records,
-            groups=groups.values(),
-            labels=dict(zip((record.id for record in records), words.labels(records), strict=True)),
-        )
-    )
+    labels = {record.id: label for record, label in zip(records, words.labels(records), strict=True)}
+    template = template_environment().get_template("report.html")
+    return template.render(records=records, groups=groups.values(), labels=labels)
 
 
 def write_page(file: Path, render: Callable[[], str], suffixes: tuple[str, ...] = (".html", ".htm")) -> None:
-    # A slip of the hand must not overwrite a record.
+    # The suffix is checked so that a mistyped command cannot overwrite a record.
     if file.suffix.lower() not in suffixes:
         raise InputError(f"The page would be written to {file}. Name an {suffixes[0]} file.")
     try:

@@ -1,52 +1,82 @@
 """Markdown, for a model card or a pull request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from vlaprof.profiler.record.figures import HEADLINES, L95, span
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report import breakdown_words, words
 from vlaprof.profiler.report.terminal import plain
 
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
+# A mention, an issue's number, a URL or an emoji's name. An invisible character after its start leaves it plain text.
+_START_OF_A_LINK = re.compile(r"[@#]|:(?=/|\w+:)|www(?=\.)")
+_WORD_JOINER = "\u2060"
+
 
 def records_markdown(records: Sequence[Record]) -> str:
-    rows = [["Policy", *(each.heading for each in HEADLINES.values()), "Device", "Workload", "Verdict", "Record"]]
-    labelled = list(zip(words.labels(records), records, strict=True))
-    for label, record in labelled:
-        summary = record.summary
-        interval = f" ({span(summary.latency_p95_interval_ms)})" * (summary.latency_p95_ms is not None)
-        figures = [each.digits(each.value(summary)) + interval * (each is L95) for each in HEADLINES.values()]
-        workload = f"{words.workload(record)}; {summary.timed_requests} requests"
-        rows.append([label, *figures, record.device.model, workload, words.verdict(record)[1], record.id[:12]])
-    notes = [f"- {markdown_text(f'{label}: {text}')}" for label, record in labelled for text in _caveats(record)]
-    parts = [
-        markdown_table(table)
-        for record in records[:1]
-        if len(records) == 1 and record.breakdown and (table := breakdown_words.parts(record.breakdown))
-    ]
-    meanings = " ".join(f"**{each.symbol}**: {each.meaning}" for each in HEADLINES.values())
-    legend = f"{meanings} L95 has its 95% interval in brackets. Only rows of one device and workload can be ranked."
-    return "\n\n".join(filter(None, [markdown_table(rows), legend, *parts, "\n".join(notes)]))
+    headings = [headline.heading for headline in HEADLINES.values()]
+    rows = [["Policy", *headings, "Device", "Workload", "Verdict", "Record"]]
+    notes = []
+    for label, record in zip(words.labels(records), records, strict=True):
+        rows.append(_row(label, record))
+        notes += [f"{label}: {caveat}" for caveat in _caveats(record)]
+
+    blocks = [markdown_table(rows), _legend()]
+    if len(records) == 1 and records[0].breakdown:
+        parts = breakdown_words.parts(records[0].breakdown)
+        if parts:
+            blocks.append(markdown_table(parts))
+    if notes:
+        blocks.append(markdown_list(notes))
+    return "\n\n".join(blocks)
+
+
+def _row(label: str, record: Record) -> list[str]:
+    summary = record.summary
+    cells = []
+    for headline in HEADLINES.values():
+        value = headline.value(summary)
+        cell = headline.digits(value)
+        if headline is L95 and value is not None:
+            cell += f" ({span(summary.latency_p95_interval_ms)})"
+        cells.append(cell)
+    workload = f"{words.workload(record)}; {summary.timed_requests} requests"
+    return [label, *cells, record.device.model, workload, words.verdict(record).text, record.id[:12]]
+
+
+def _legend() -> str:
+    meanings = " ".join(f"**{headline.symbol}**: {headline.meaning}" for headline in HEADLINES.values())
+    return f"{meanings} L95 has its 95% interval in brackets. Only rows of one device and workload can be ranked."
 
 
 def _caveats(record: Record) -> Iterator[str]:
-    missing = record.summary.missing
-    yield from (f"{each.symbol} is absent. {missing[each.key]}" for each in HEADLINES.values() if each.key in missing)
-    yield from (text for status, text in words.findings(record) if status != "pass")
+    for headline in HEADLINES.values():
+        if headline.key in record.summary.missing:
+            yield f"{headline.symbol} is absent. {record.summary.why_missing(headline.key)}"
+    for finding in words.findings(record):
+        if finding.status != "pass":
+            yield str(finding.text)
 
 
 def markdown_text(text: str) -> str:
     """A name must not become markup, a link, or a mention that notifies someone."""
-    escaped = re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", plain(text).plain)
-    return re.sub(r"[@#]|:(?=/|\w+:)|www(?=\.)", "\\g<0>\u2060", escaped)
+    escaped = _MARKUP.sub(r"\\\g<0>", plain(text).plain)
+    return _START_OF_A_LINK.sub(r"\g<0>" + _WORD_JOINER, escaped)
 
 
 def markdown_code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    longest_run = max((len(run) for run in re.findall("`+", text)), default=0)
+    fence = "`" * (longest_run + 1)
     return f"{fence} {plain(text).plain} {fence}"
+
+
+def markdown_list(items: Iterable[str], marker: str = "-") -> str:
+    return "\n".join(f"{marker} {markdown_text(item)}" for item in items)
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the heading."""
     heading, *body = (f"| {' | '.join(map(markdown_text, row))} |" for row in rows)
-    return "\n".join([heading, "|---" * len(rows[0]) + "|", *body])
+    rule = "|---" * len(rows[0]) + "|"
+    return "\n".join([heading, rule, *body])

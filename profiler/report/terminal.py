@@ -16,7 +16,12 @@ _REDRAW_INTERVAL_S = 0.2
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text), style)
+    """Control characters are written out as escapes, so that they cannot act on the terminal."""
+    return Text(_CONTROL.sub(_as_an_escape, text), style)
+
+
+def _as_an_escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
 
 
 def console(stderr: bool = False) -> Console:
@@ -45,28 +50,40 @@ def show_rows(rows: Sequence[Sequence[str]]) -> None:
     """A table whose first row is its heading. It is never narrowed, since that would cut a name or a figure."""
     cells = [[plain(text).plain for text in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        gaps = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
-        line = "  ".join([row[0] + gaps[0], *(gap + text for gap, text in zip(gaps[1:], row[1:], strict=True))])
-        say(line.rstrip(), "dim" if row is cells[0] else "")
+    for row_number, row in enumerate(cells):
+        say(_aligned(row, widths), "dim" if row_number == 0 else "")
+
+
+def _aligned(row: Sequence[str], widths: Sequence[int]) -> str:
+    """The first column is aligned to the left, and the others to the right."""
+    padded = []
+    for column, (text, width) in enumerate(zip(row, widths, strict=True)):
+        padding = " " * (width - cell_len(text))
+        padded.append(text + padding if column == 0 else padding + text)
+    return "  ".join(padded).rstrip()
 
 
 class ProgressLine:
     """One line that is redrawn on a terminal. Elsewhere, a line for each phase and every ten seconds."""
 
     def __init__(self) -> None:
-        self._console, self._drawn_s = console(stderr=True), 0.0
+        self._console = console(stderr=True)
+        self._drawn_s = 0.0
 
     def __call__(self, step: Step) -> None:
+        if step.kind == "log":
+            return
         interval_s = _REDRAW_INTERVAL_S if self._console.is_terminal else _LOG_INTERVAL_S
-        if step.kind == "log" or (step.kind == "advance" and time.monotonic() - self._drawn_s < interval_s):
+        if step.kind == "advance" and time.monotonic() - self._drawn_s < interval_s:
             return
         self._erase()
         self._drawn_s = time.monotonic()
-        if step.kind == "note" or not self._console.is_terminal:
-            say(str(step), "yellow" * (step.kind == "note"), stderr=True)
-        else:
+        if step.kind == "note":
+            say(str(step), "yellow", stderr=True)
+        elif self._console.is_terminal:
             self._console.print(plain(str(step), "dim"), end="", no_wrap=True, overflow="ellipsis")
+        else:
+            say(str(step), stderr=True)
 
     def close(self) -> None:
         if self._drawn_s:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from vlaprof.profiler.record.figures import number
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.schema import RobotSearch
+from vlaprof.profiler.report.phrases import count_of
 
-_SLOWEST_SHOWN = 5
+_SLOWEST_IN_A_TABLE = 5
+_SLOWEST_IN_A_SENTENCE = 3
 
 
 def describe_robots(record: Record) -> Iterator[str]:
-    if search := record.robot_search:
-        most = record.summary.robots or 0
-        beyond = next((f" With {each.robots}, {each.problem}." for each in search.trials if each.robots > most), "")
-        yield f"It serves {most} robot{'s' * (most != 1)} at {record.workload.rate_hz:g} Hz.{beyond}"
+    if record.robot_search:
+        yield " ".join(_describe_search(record.robot_search, record.workload.rate_hz))
     if record.workload.robots > 1:
         yield (
             "L95 includes waiting for the other robots. Each starts at a random phase, and their clocks differ by up "
@@ -20,25 +21,53 @@ def describe_robots(record: Record) -> Iterator[str]:
         )
 
 
+def _describe_search(search: RobotSearch, rate_hz: float | None) -> Iterator[str]:
+    if not search.trials:
+        yield "The search ended before any trial had a result, so the most robots that it can serve is not known."
+        return
+    served = search.most_served()
+    robots = count_of(served, "robot")
+    if not search.finished:
+        yield f"The search ended early, so the most robots that it can serve at {rate_hz:g} Hz is not known."
+        if served:
+            yield f"It served {robots}."
+    elif served:
+        yield f"It serves {robots} at {rate_hz:g} Hz."
+    else:
+        yield f"No robot was served at {rate_hz:g} Hz."
+    unserved = search.first_unserved()
+    if unserved:
+        yield f"With {unserved.robots}, {unserved.problem}."
+
+
 def robot_trials(record: Record) -> list[list[str]]:
-    return [["Robots", "p50, ms", "L95, ms", ""]] + [
-        [str(each.robots), number(each.latency_p50_ms), number(each.latency_p95_ms), each.problem or "served"]
-        for each in (record.robot_search.trials if record.robot_search else [])
-    ]
+    """A table with its heading, or nothing where there are no trials."""
+    if not record.robot_search or not record.robot_search.trials:
+        return []
+    rows = [["Robots", "p50, ms", "L95, ms", ""]]
+    for trial in record.robot_search.trials:
+        outcome = "served" if trial.limited_by is None else str(trial.problem)
+        rows.append([str(trial.robots), number(trial.latency_p50_ms), number(trial.latency_p95_ms), outcome])
+    return rows
 
 
 def slowest_observations(record: Record) -> list[list[str]]:
-    """By the fastest time that each was sent, so that a moment's noise does not pass for a slow observation."""
-    if not (replay := record.workload.replay) or not (places := record.samples.places):
+    """An observation counts with its fastest request, so that a moment's noise does not make it look slow."""
+    replay, places = record.workload.replay, record.samples.places
+    if not replay or not places:
         return []
-    times_ms: dict[tuple[int, int], float] = {}
+    fastest_ms: dict[tuple[int, int], float] = {}
     for place, request_ms in zip(places, record.samples.request_ms, strict=True):
-        times_ms[place] = min(request_ms, times_ms.get(place, request_ms))
-    slowest = sorted(times_ms, key=lambda place: -times_ms[place])[:_SLOWEST_SHOWN]
-    rows = [[replay.names[episode], str(step), number(times_ms[episode, step])] for episode, step in slowest]
-    return [["Episode", "step", "ms"], *rows]
+        fastest_ms[place] = min(request_ms, fastest_ms.get(place, request_ms))
+    slowest_first = sorted(fastest_ms, key=lambda place: fastest_ms[place], reverse=True)
+    rows = [["Episode", "step", "ms"]]
+    for episode, step in slowest_first[:_SLOWEST_IN_A_TABLE]:
+        rows.append([replay.names[episode], str(step), number(fastest_ms[episode, step])])
+    return rows
 
 
 def describe_replay(record: Record) -> Iterator[str]:
-    if rows := slowest_observations(record)[1:4]:
-        yield f"The slowest observations: {'; '.join(f'{name}, step {step} ({ms} ms)' for name, step, ms in rows)}."
+    rows = slowest_observations(record)[1:]
+    slowest = [f"{episode}, step {step} ({ms} ms)" for episode, step, ms in rows[:_SLOWEST_IN_A_SENTENCE]]
+    if slowest:
+        yield f"The slowest observations: {'; '.join(slowest)}."
