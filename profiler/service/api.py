@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
@@ -10,9 +10,12 @@ from pydantic import BaseModel
 from vlaprof.common.errors import InputError, printable
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
-from vlaprof.profiler.service.catalogue import Catalogue, Selection
-from vlaprof.profiler.service.job_store import Job, JobRequest, QueueFullError, State
+from vlaprof.profiler.service.catalogue import Catalogue
+from vlaprof.profiler.service.job import Job, JobRequest, State
 from vlaprof.profiler.service.jobs import JobQueue
+from vlaprof.profiler.service.lookups import find_job, find_record_path
+from vlaprof.profiler.service.refusals import read_form
+from vlaprof.profiler.service.selection import Selection
 
 
 class Refusal(BaseModel):
@@ -38,39 +41,31 @@ def _refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
 def job_routes(jobs: JobQueue) -> APIRouter:
     routes = APIRouter(prefix="/api/jobs", tags=["jobs"], responses=_refusals(401, 403, 422))
 
-    def shown(job: Job | None) -> Job:
-        if job is None:
-            raise HTTPException(404, "There is no such job.")
-        return jobs.shown(job)
-
     @routes.post("", status_code=202, responses=_refusals(400, 413, 429, 507))
     def submit_job(request: JobRequest) -> Job:
-        try:
-            return shown(jobs.submit(request))
-        except QueueFullError as error:
-            raise HTTPException(429, str(error)) from error
+        return Job.of(jobs.shown(jobs.submit(request)))
 
     @routes.get("")
     def list_jobs(state: State | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 200) -> JobList:
         """Newest first."""
-        return JobList(jobs=[shown(job) for job in jobs.store.newest(state, limit)])
+        return JobList(jobs=[Job.of(jobs.shown(job)) for job in jobs.store.newest(state, limit)])
 
     @routes.get("/{job_id}", responses=_refusals(404))
     def get_job(job_id: str) -> Job:
-        return shown(jobs.store.get(job_id))
+        return Job.of(find_job(jobs, job_id))
 
     @routes.delete("/{job_id}", responses=_refusals(404))
     def cancel_job(job_id: str) -> Job:
         """A running job keeps what it has measured, as an incomplete record. A finished one is left as it is."""
         jobs.cancel(job_id)
-        return shown(jobs.store.get(job_id))
+        return Job.of(find_job(jobs, job_id))
 
     return routes
 
 
 def record_routes(catalogue: Catalogue) -> APIRouter:
     routes = APIRouter(prefix="/api/records", tags=["records"], responses=_refusals(401, 403, 422))
-    upload = {
+    upload_body = {
         "requestBody": {
             "required": True,
             "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Record"}}},
@@ -82,27 +77,35 @@ def record_routes(catalogue: Catalogue) -> APIRouter:
         listing = catalogue.listing()
         matching = selection.matching(listing.digests)
         return RecordList(
-            records=selection.page(matching), total=len(matching), damaged=listing.damaged, unread=listing.unread
+            records=selection.page_by_device(matching), total=len(matching), damaged=listing.damaged, unread=listing.unread
         )
 
-    @routes.post("", status_code=201, responses={200: {"model": Digest}, **_refusals(413, 507)}, openapi_extra=upload)
+    @routes.post("", status_code=201, responses={200: {"model": Digest}, **_refusals(413, 507)}, openapi_extra=upload_body)
     async def upload_record(request: Request, response: Response) -> Digest:
         """The body is the record, or a form with its file. It is verified first. One that is here already gives 200."""
-        content = await request.body()
-        if request.headers.get("content-type", "").startswith("multipart/form-data"):
-            async with request.form() as form:
-                if len(parts := [part for _, part in form.multi_items()]) != 1:
-                    raise InputError("Send one record at a time, as with curl -F file=@RECORD.json.")
-                content = parts[0].encode() if isinstance(parts[0], str) else await parts[0].read()
-        record, is_new = await run_in_threadpool(catalogue.add, content)
-        response.status_code = 201 if is_new else 200
-        return Digest.of(record)
+        upload = await run_in_threadpool(catalogue.add, await _uploaded_content(request))
+        response.status_code = 201 if upload.is_new else 200
+        return upload.digest
 
     @routes.get("/{record_id}", response_model=Record, responses=_refusals(404))
     def get_record(record_id: str) -> Response:
         """The file, byte for byte."""
-        if (path := catalogue.path_of(record_id)) is None:
-            raise HTTPException(404, "There is no such record.")
+        path = find_record_path(catalogue, record_id)
         return FileResponse(path, media_type="application/json", filename=printable(path.name))
 
     return routes
+
+
+async def _uploaded_content(request: Request) -> bytes:
+    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+        return await request.body()
+    form = await read_form(request)
+    try:
+        parts = [part for _, part in form.multi_items()]
+        if len(parts) != 1:
+            raise InputError("Send one record at a time, as with curl -F file=@RECORD.json.")
+        if isinstance(parts[0], str):
+            return printable(parts[0]).encode()
+        return await parts[0].read()
+    finally:
+        await form.close()

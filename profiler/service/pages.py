@@ -1,134 +1,97 @@
-"""The pages of records: the list, one record, a comparison, and trends."""
+"""The pages of records: the list, uploads, trends, and each record's own."""
 
+import os
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response, UploadFile
-from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
+from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import ValidationError
 
 from vlaprof.common.errors import InputError, VlaprofError
+from vlaprof.common.messages import Message, message
 from vlaprof.common.validation import explain
-from vlaprof.profiler.compare.comparability import MEMORY_BASIS, differences_between, read_names
-from vlaprof.profiler.compare.comparison import compare
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.report.digest import Digest
-from vlaprof.profiler.service.catalogue import Catalogue, Selection
+from vlaprof.profiler.service.catalogue import Catalogue, Upload
 from vlaprof.profiler.service.jobs import JobQueue
+from vlaprof.profiler.service.lookups import find_record, find_record_path
 from vlaprof.profiler.service.rendering import page, render
+from vlaprof.profiler.service.selection import Selection
 from vlaprof.profiler.service.trend import training_step, trends_of
-from vlaprof.profiler.spec.rules import read_rules
 
-_MOST_GROUPS, _MOST_TREND_POINTS, _RECENT_JOBS = 6, 200, 3
-Many = Annotated[list[str] | None, Query()]
+_MOST_TREND_GROUPS = 6
+_MOST_TREND_POINTS = 200
+_RECENT_JOBS = 3
+
+
+@dataclass(frozen=True)
+class _UploadOutcome:
+    upload: Upload | None = None
+    problem: Message | None = None
 
 
 def page_routes(catalogue: Catalogue, jobs: JobQueue) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
-    def path_of(record_id: str) -> Path:
-        if (path := catalogue.path_of(record_id)) is None:
-            raise HTTPException(404, "There is no such record.")
-        return path
-
     @routes.get("/")
-    def records(request: Request, record: Many = None) -> Response:
-        selection, listing = _selection(request), catalogue.listing()
+    def records(request: Request, record: Annotated[list[str] | None, Query()] = None) -> Response:
+        selection = _selection(request)
+        listing = catalogue.listing()
         matching = selection.matching(listing.digests)
-        shown = selection.page(matching, in_groups=True)
+        shown = selection.page_by_conditions(matching)
+        shown_ids = {digest.id for digest in shown}
+        ticked = record or []
         return page(
             "records.html",
             selection=selection,
             listing=listing,
             total=len(matching),
             digests=shown,
-            ticked=record or [],
-            ticked_elsewhere=[each for each in record or [] if each not in {digest.id for digest in shown}],
+            ticked=ticked,
+            ticked_elsewhere=[record_id for record_id in ticked if record_id not in shown_ids],
             devices=sorted({digest.device for digest in listing.digests}),
             jobs=[jobs.shown(job) for job in jobs.store.newest(limit=_RECENT_JOBS)],
         )
 
     @routes.post("/upload")
     def upload(files: list[UploadFile]) -> Response:
-        outcomes: list[tuple[str | None, Record | None, str]] = []
-        for file in files:
-            try:
-                kept, is_new = catalogue.add(file.file.read(), file.filename or "The upload")
-                outcomes.append(
-                    (file.filename, kept, "is verified, and kept." if is_new else "is verified, and was here already.")
-                )
-            except VlaprofError as error:
-                outcomes.append((file.filename, None, str(error)))
-        return page("uploaded.html", 200 if all(kept for _, kept, _ in outcomes) else 422, outcomes=outcomes)
+        outcomes = [_keep(catalogue, file) for file in files]
+        status_code = 422 if any(outcome.problem for outcome in outcomes) else 200
+        return page("uploaded.html", status_code, outcomes=outcomes)
 
     @routes.get("/trend")
     def trend(request: Request) -> Response:
-        selection, groups = _selection(request), defaultdict(list)
-        for digest in selection.matching(catalogue.listing().digests):
-            if digest.status == "complete":
-                groups[digest.conditions, digest.summary.memory_basis].append(digest)
-        newest = [digests[:_MOST_TREND_POINTS][::-1] for digests in list(groups.values())[:_MOST_GROUPS]]
-        trends = [each for digests in newest for each in trends_of(digests)]
-        return page("trend.html", selection=selection, trends=trends, left_out=max(0, len(groups) - _MOST_GROUPS))
+        selection = _selection(request)
+        digests = [digest.changed(summary=digest.summary_today) for digest in catalogue.listing().digests]
+        groups = _comparable_groups(selection.matching(digests))
+        trends = []
+        for newest_first in groups[:_MOST_TREND_GROUPS]:
+            oldest_first = list(reversed(newest_first[:_MOST_TREND_POINTS]))
+            trends += trends_of(oldest_first)
+        return page("trend.html", selection=selection, trends=trends, left_out=len(groups[_MOST_TREND_GROUPS:]))
 
-    # Drawing takes time from the cores that jobs use, and a record never changes.
+    # Drawing takes time from the cores that jobs use. The id is in the key because a file may be replaced.
     @lru_cache(maxsize=32)
     def render_record(path: Path, _record_id: str) -> str:
-        record = read_record(path)
-        run = training_step(Digest.of(record))
-        words = run[0].replace("*", " ") if run and run[0].replace("*", "")[:3] in record.name else record.name
-        return render("one_record.html", record=record, trend_words=words, has_trace=bool(_trace_of(record, path)))
+        record = read_record(path, shown_as=path.name)
+        has_trace = _trace_of(record, catalogue.folder) is not None
+        return render("one_record.html", record=record, trend_words=_trend_search(record), has_trace=has_trace)
 
     @routes.get("/records/{record_id}")
     def one_record(record_id: str) -> Response:
-        return HTMLResponse(render_record(path_of(record_id), record_id))
+        return HTMLResponse(render_record(find_record_path(catalogue, record_id), record_id))
 
     @routes.get("/records/{record_id}/trace")
     def trace(record_id: str) -> Response:
-        if not (file := _trace_of(read_record(path := path_of(record_id)), path)):
+        file = _trace_of(find_record(catalogue, record_id), catalogue.folder)
+        if file is None:
             raise HTTPException(404, "The record's trace is not in the records folder.")
         return FileResponse(file, filename=file.name, media_type="application/gzip")
-
-    @routes.get("/compare")
-    def comparison(
-        request: Request,
-        old: str = "",
-        new: str = "",
-        record: Many = None,
-        vary: Many = None,
-        tolerance: str = "5",
-        stat: str = "p95",
-        max_action_error: str | None = None,
-    ) -> Response:
-        if not (old and new):
-            if len(ticked := set(record or [])) != 2:
-                raise HTTPException(400, f"Tick two records to compare them. You ticked {len(ticked)}.")
-            return RedirectResponse(
-                f"/compare?{urlencode(_in_order([read_record(path_of(each)) for each in ticked]))}", 303
-            )
-        sides, rules = (
-            [read_record(path_of(each)) for each in (old, new)],
-            read_rules({"vary": vary, "tolerance": tolerance, "stat": stat, "max_action_error": max_action_error}),
-        )
-        waived, differences = read_names(rules.vary, sides[0]), differences_between(*sides)
-        bases = sides[0].summary.memory_basis, sides[1].summary.memory_basis
-        without_l95 = [each for each in sides if each.summary.latency_p95_ms is None]
-        is_open = not without_l95 and differences.keys() <= waived
-        query = {"old": old, "new": new, "vary": sorted(waived), "tolerance": tolerance, "stat": stat}
-        return page(
-            "compare.html",
-            sides=sides,
-            result=compare(sides[0], sides[1], rules) if is_open else None,
-            differences=differences | ({MEMORY_BASIS: bases} if all(bases) and bases[0] != bases[1] else {}),
-            without_l95=without_l95,
-            query=query,
-            order=request.query_params.get("order"),
-            link=lambda **changes: f"/compare?{urlencode(query | changes, doseq=True)}",
-        )
 
     return routes
 
@@ -141,19 +104,42 @@ def _selection(request: Request) -> Selection:
     try:
         return Selection.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"In the filter, {explain(error)}.") from error
+        raise InputError(message("In the filter, {problems}.", problems=explain(error))) from error
 
 
-def _in_order(records: list[Record]) -> dict[str, str]:
-    steps = [training_step(Digest.of(record)) for record in records]
-    if steps[0] and steps[1] and steps[0][1] != steps[1][1]:
-        old, new = records if steps[0][1] < steps[1][1] else records[::-1]
-        return {"old": old.id, "new": new.id, "order": "step"}
-    old, new = sorted(records, key=lambda each: each.created)
-    return {"old": old.id, "new": new.id, "order": "time"}
+def _keep(catalogue: Catalogue, file: UploadFile) -> _UploadOutcome:
+    try:
+        return _UploadOutcome(upload=catalogue.add(file.file.read(), file.filename or "The upload"))
+    except VlaprofError as error:
+        return _UploadOutcome(problem=error.message)
 
 
-def _trace_of(record: Record, path: Path) -> Path | None:
-    """An uploaded record may name anything, so only a trace in the same folder is served."""
-    file = path.parent / Path((record.breakdown and record.breakdown.trace) or "").name
-    return file if file.name.endswith(".trace.json.gz") and file.is_file() else None
+def _comparable_groups(digests: list[Digest]) -> list[list[Digest]]:
+    groups = defaultdict(list)
+    for digest in digests:
+        if digest.status == "complete":
+            groups[digest.conditions, digest.summary.memory_basis].append(digest)
+    return list(groups.values())
+
+
+def _trend_search(record: Record) -> str:
+    """The words that find the other checkpoints of the record's training run."""
+    step = training_step(Digest.of(record))
+    if step is None:
+        return record.name
+    # A run that is known by its folder, and not by the record's name, is searched for by the name.
+    run_start = step.run.replace("*", "")[:3]
+    if run_start not in record.name:
+        return record.name
+    return step.run.replace("*", " ")
+
+
+def _trace_of(record: Record, folder: Path) -> Path | None:
+    """An uploaded record may name anything, so only a trace in the records folder is served."""
+    if record.breakdown is None or record.breakdown.trace is None:
+        return None
+    file = folder / Path(record.breakdown.trace).name
+    # Unlike Path.is_file, this does not raise for a name that is too long.
+    if file.name.endswith(".trace.json.gz") and os.path.isfile(file):
+        return file
+    return None

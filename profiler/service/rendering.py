@@ -1,6 +1,5 @@
-"""Answers as pages for people, and as JSON for programs."""
+"""Answers as pages for people, and as JSON for programs. Only here are the settings in a message spelt."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +7,22 @@ from fastapi import Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from vlaprof.common.errors import printable
+from vlaprof.common.messages import Message, as_key, as_message
 from vlaprof.profiler.measure.progress import duration
 from vlaprof.profiler.report.html import template_environment
-from vlaprof.profiler.spec.labels import respell
-from vlaprof.profiler.spec.rules import RULE_SETTINGS
-from vlaprof.profiler.spec.run import SETTINGS
+from vlaprof.profiler.spec.labels import as_label
 
-_FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/openapi.json")
+_PATHS_FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/openapi.json")
 
 
-def _with_labels(message: str) -> str:
-    """A stored message names settings by their keys, and a record's by their flags."""
-    labels = {f"`{key}`": f"“{setting.label}”" for key, setting in (SETTINGS | RULE_SETTINGS).items()}
-    return re.sub(r"`\w+`", lambda match: labels.get(match[0], match[0]), respell(message, "label"))
+def _labelled(text: str | Message) -> str:
+    if isinstance(text, Message):
+        return text.spelled(as_label)
+    return text
 
 
 _TEMPLATES = template_environment(Path(__file__).with_name("templates"))
-_TEMPLATES.filters.update(labelled=_with_labels, duration=duration)
+_TEMPLATES.filters.update(labelled=_labelled, duration=duration)
 
 
 def render(template: str, **values: Any) -> str:
@@ -35,7 +33,7 @@ def page(template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
     return HTMLResponse(render(template, **values), status_code)
 
 
-def refusal(path: str, status_code: int, message: str) -> Response:
-    if path.startswith(_FOR_PROGRAMS):
-        return JSONResponse({"detail": printable(respell(message, "key"))}, status_code)
-    return page("message.html", status_code, message=message)
+def refusal(path: str, status_code: int, cause: str | Message) -> Response:
+    if path.startswith(_PATHS_FOR_PROGRAMS):
+        return JSONResponse({"detail": printable(as_message(cause).spelled(as_key))}, status_code)
+    return page("message.html", status_code, message=cause)
