@@ -154,7 +154,9 @@ def _label(text: str) -> str:
 
 def check_textfile(file: Path) -> None:
     if file.suffix != ".prom" or file.is_dir():
-        raise InputError(message("{--prometheus-file} is {file}. node_exporter reads only files that end in .prom.", file=file))
+        raise InputError(
+            message("{--prometheus-file} is {file}. node_exporter reads only files that end in .prom.", file=file)
+        )
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=file.parent).close()

@@ -77,10 +77,15 @@ def record_routes(catalogue: Catalogue) -> APIRouter:
         listing = catalogue.listing()
         matching = selection.matching(listing.digests)
         return RecordList(
-            records=selection.page_by_device(matching), total=len(matching), damaged=listing.damaged, unread=listing.unread
+            records=selection.page_by_device(matching),
+            total=len(matching),
+            damaged=listing.damaged,
+            unread=listing.unread,
         )
 
-    @routes.post("", status_code=201, responses={200: {"model": Digest}, **_refusals(413, 507)}, openapi_extra=upload_body)
+    @routes.post(
+        "", status_code=201, responses={200: {"model": Digest}, **_refusals(413, 507)}, openapi_extra=upload_body
+    )
     async def upload_record(request: Request, response: Response) -> Digest:
         """The body is the record, or a form with its file. It is verified first. One that is here already gives 200."""
         upload = await run_in_threadpool(catalogue.add, await _uploaded_content(request))

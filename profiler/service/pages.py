@@ -1,7 +1,7 @@
 """The pages of records: the list, uploads, trends, and each record's own."""
 
-import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -139,7 +139,8 @@ def _trace_of(record: Record, folder: Path) -> Path | None:
     if record.breakdown is None or record.breakdown.trace is None:
         return None
     file = folder / Path(record.breakdown.trace).name
-    # Unlike Path.is_file, this does not raise for a name that is too long.
-    if file.name.endswith(".trace.json.gz") and os.path.isfile(file):
-        return file
+    # A name that is too long raises OSError.
+    with suppress(OSError):
+        if file.name.endswith(".trace.json.gz") and file.is_file():
+            return file
     return None

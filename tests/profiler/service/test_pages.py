@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from tests.fakes.gpu_run import POLICY
+from tests.profiler.service.client import text
 from tests.records import make_record, on_day, save_record
 from tests.support import ROOT, service, vlaprof, wait_for, write_policy, write_weights
 from vlaprof.profiler.record.readings import WeightFile, Weights
 from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.record.schema import Device
 from vlaprof.profiler.report.digest import Digest
-from vlaprof.profiler.service import job_form
+from vlaprof.profiler.service.form_values import request_from, values_of_request
 from vlaprof.profiler.service.trend import training_step
 
 STEADY = [100 + n % 10 / 10 for n in range(200)]
@@ -32,10 +33,6 @@ def client():
     with service("--device", "cpu", "--policies", "policies") as client:
         client.follow_redirects = True
         yield client
-
-
-def text(reply):
-    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", reply.text, flags=re.S)).split())
 
 
 def link(reply, label):
@@ -100,8 +97,41 @@ def test_a_job_compares_two_versions_in_turns(client):
     ],
 )
 def test_options_as_people_type_them_survive_run_again(typed, options):
-    request = job_form.request_from({"policy": ["demo"], "options": [typed]})
-    assert request.options == job_form.request_from(job_form.values_from(request)).options == options
+    request = request_from({"policy": ["demo"], "options": [typed]})
+    assert request.options == request_from(values_of_request(request)).options == options
+
+
+def test_a_comparison_is_refused_what_it_cannot_take_before_it_is_queued(client):
+    for key, value, label in (
+        ("max_p95_ms", 9, "Latency budget"),
+        ("max_memory_gib", 9, "Memory budget"),
+        ("min_d", 0, "Least D"),
+        ("robots", 2, "Robots"),
+    ):
+        for job in ({key: value, "new": {"steps": 2}}, {"new": {key: value}}):
+            reply = client.post("/api/jobs", json={"policy": "demo", **job})
+            assert reply.status_code == 422 and f"cannot take `{key}`" in reply.json()["detail"]
+        for form in ({key: value, "new_settings": "steps=2"}, {"new_settings": f"{key}={value}"}):
+            reply = client.post("/jobs/new", data={"policy": "demo", **form})
+            assert reply.status_code == 422 and f"cannot take “{label}”" in text(reply)
+    reply = client.post("/api/jobs", json={"policy": "demo", "prometheus_file": "a.prom", "new": {}})
+    assert reply.json() == {"detail": "A job cannot set `prometheus_file`"}
+    reply = client.post("/api/jobs", json={"policy": "demo", "new": {"prometheus_file": "a.prom"}})
+    assert "cannot set 'prometheus_file'" in reply.json()["detail"]
+    assert client.get("/api/jobs").json() == {"jobs": []}
+
+
+def test_a_users_text_is_never_taken_for_a_setting(client):
+    assert "'--steps' is not in" in client.post("/api/jobs", json={"policy": "--steps"}).json()["detail"]
+    assert "'`steps`' is not in" in text(client.post("/jobs/new", data={"policy": "`steps`"}))
+
+
+def test_a_comparisons_links_keep_its_limit_on_the_actions(client):
+    old, new = make_record(STEADY), make_record(STEADY, protocol={"precision": "bf16"})
+    save_record(old)
+    save_record(new)
+    page = client.get("/compare", params={"old": old.id, "new": new.id, "max_action_error": 0.5})
+    assert "max_action_error=0.5" in link(page, "Swap")
 
 
 def test_errors_are_pages_and_nothing_loads_from_elsewhere(client):
@@ -157,7 +187,8 @@ def test_compare_goes_by_the_step_and_waives_differences_one_by_one(client):
 )  # fmt: skip
 def test_the_training_step(name, path, step):
     weights = Weights(files=[WeightFile(path=path, bytes=1, sha256="0", main=True)])
-    assert (training_step(Digest.of(make_record([1], name=name, weights=weights))) or (0, None))[1] == step
+    found = training_step(Digest.of(make_record([1], name=name, weights=weights)))
+    assert (found.number if found else None) == step
 
 
 def test_the_trend_runs_along_the_step_and_marks_a_jump(client):

@@ -1,32 +1,28 @@
-"""A real `vlaprof service`."""
+"""The jobs of a real `vlaprof service`, and who may submit them."""
 
 import http.client
-import json
 import os
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.fakes.driver import Card
-from tests.records import make_record, on_day, save_record
-from tests.support import QUICK, is_gone, service, vlaprof, wait_for, write_policy
+from tests.profiler.service.client import FEW, ON_CPU, finished, samples, state_of, submit
+from tests.records import make_record
+from tests.support import is_gone, service, vlaprof, wait_for, write_policy
 from vlaprof.profiler.jobs.device_slots import DeviceSlot, find_slots, slots_for
 from vlaprof.profiler.jobs.scheduler import LocalScheduler
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.devices.nvml import open_nvml
-from vlaprof.profiler.metrics import MOST_SERIES, ResultCollector
-from vlaprof.profiler.record.record import content_id, to_json
-from vlaprof.profiler.report.digest import Digest
-from vlaprof.profiler.service.job_store import MOST_QUEUED, JobRequest, JobStore
+from vlaprof.profiler.record.record import to_json
+from vlaprof.profiler.service.job import JobRequest
+from vlaprof.profiler.service.job_store import MOST_QUEUED, JobStore
 from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.policy_folder import PolicyFolder
 
 TOKEN = "0123456789abcdef0123"
-FEW = {"requests": 20, "warmup": 2}
-ON_CPU = ("--device", "cpu", "--policies", "policies")
 LATCHED = """
     if self.calls == 10:
         print(os.getpid(), *os.sched_getaffinity(0), file=open(self.settings.options["mark"], "w"), flush=True)
@@ -44,30 +40,10 @@ def policies():
     write_policy(name="policies/broken.py", load="1 / 0")
 
 
-def submit(client, policy, **settings):
-    reply = client.post("/api/jobs", json={"policy": policy, **FEW, **settings})
-    assert reply.status_code == 202, reply.text
-    return reply.json()["id"]
-
-
-def state_of(client, job_id):
-    return client.get(f"/api/jobs/{job_id}").json()["state"]
-
-
-def finished(client, job_id):
-    wait_for(lambda: state_of(client, job_id) not in ("queued", "running"))
-    return client.get(f"/api/jobs/{job_id}").json()
-
-
 def marked(mark):
     """The PID and the cores of a latched policy, once it waits."""
     pid, *cores = wait_for(lambda: Path("policies", mark).exists() and Path("policies", mark).read_text().split())
     return int(pid), set(cores)
-
-
-def samples(client):
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    return {(each.name, each.labels.get("name")): each.value for family in families for each in family.samples}
 
 
 @pytest.mark.slow
@@ -224,99 +200,3 @@ def test_bodies_and_the_queue_have_limits():
         for _ in range(1 + MOST_QUEUED):
             submit(client, "latched.py", options={"mark": "a"})
         assert client.post("/api/jobs", json={"policy": "demo"}).status_code == 429
-
-
-@pytest.mark.slow
-def test_the_files_are_the_only_truth_and_a_damaged_one_hides_no_other():
-    path = save_record(kept := make_record([5]))
-    with service(*ON_CPU) as client:
-        assert vlaprof("run", "policies/plain.py", *QUICK, "--name", "by hand").code == 0
-        Path("records/cut.json").write_text("{")
-        listed = client.get("/api/records").json()
-        assert ([each["name"] for each in listed["records"]], list(listed["damaged"])) == (
-            ["by hand", "policy"],
-            ["cut.json"],
-        )
-        assert client.get(f"/api/records/{kept.id}").content == path.read_bytes()
-    path.write_text(path.read_text().replace("7.766", "1.766"))
-    with service(*ON_CPU) as client:
-        assert client.get(f"/api/records/{kept.id}").status_code == 404
-        assert "fails verification" in client.get("/").text
-        next(Path("records").glob("by-hand*.json")).unlink()
-        assert client.get("/api/records").json()["total"] == 0
-
-
-def test_an_upload_is_verified_and_kept_once():
-    content = to_json(make_record([5], name="../../escape"))
-    with service(*ON_CPU) as client:
-        for bad in (content.replace("7.766", "1.766"), "{}", "\0", json.dumps({"schema_version": 1, "id": 1})):
-            assert client.post("/api/records", content=bad).status_code == 422
-        assert [client.post("/api/records", content=content).status_code for _ in range(2)] == [201, 200]
-    assert [path.read_text() for path in Path().rglob("*.json")] == [content]
-
-
-@pytest.mark.parametrize(
-    "change", [{"name": "\ud800"}, {"created": "9999-12-31T23:59:59Z"}, {"created": "0001-01-01T00:00:00+10:00"}]
-)
-def test_a_consistent_record_that_would_break_the_pages_counts_as_damaged(change):
-    document = json.loads(save_record(make_record([5])).read_text()) | change
-    content = json.dumps(document | {"id": content_id(document)})
-    Path("records/odd.json").write_text(content)
-    with service(*ON_CPU) as client:
-        assert client.post("/api/records", content=content).status_code == 422
-        assert {client.get(path).status_code for path in ("/", "/trend", "/metrics")} == {200}
-        assert list(client.get("/api/records").json()["damaged"]) == ["odd.json"]
-
-
-def test_the_list_filters_and_sorts_with_absent_figures_last():
-    for day, (name, latency_ms) in enumerate([("act-1", 30), ("act-2", 10), ("pi0", 20)], start=1):
-        save_record(make_record([latency_ms], name=name, created=on_day(day)))
-    save_record(make_record([1], name="act-3", status="incomplete", fault="Crashed.", created=on_day(4)))
-    with service(*ON_CPU) as client:
-
-        def names(**query):
-            return [each["name"] for each in client.get("/api/records", params=query).json()["records"]]
-
-        assert names(limit=2, offset=1) == ["pi0", "act-2"]
-        assert names(q="ACT", sort="latency_p95_ms", order="asc") == ["act-2", "act-1", "act-3"]
-
-
-def test_metrics_have_the_latest_complete_result_in_base_units_and_no_absent_figure():
-    save_record(make_record([100] * 200, created=on_day(1)))
-    save_record(make_record([200] * 200, created=on_day(2), limits={"max_p95_ms": 150}))
-    save_record(make_record([900] * 200, created=on_day(3), status="incomplete", fault="Crashed."))
-    save_record(make_record([50] * 20, name='few "\n\\'))
-    with service(*ON_CPU) as client:
-        found = samples(client)
-    expected = {
-        "latency_p95_seconds": 0.2,
-        "latency_p95_high_seconds": 0.2,
-        "previous_latency_p95_seconds": 0.1,
-        "peak_memory_bytes": 14.4 * 2**30,
-        "weights_bytes": 7.766e9,
-        "d_score": 61.4930,
-        "unmet_budgets": 1,
-        "failed_checks": 0,
-        "measured_timestamp_seconds": on_day(2).timestamp(),
-    }
-    assert {key: found[f"vlaprof_{key}", "policy"] for key in expected} == pytest.approx(expected)
-    few = {metric for metric, name in found if name == 'few "\n\\'}
-    assert "vlaprof_weights_bytes" in few and not [metric for metric in few if "latency" in metric or "score" in metric]
-
-
-def test_no_label_grows_without_bound():
-    digest = Digest.of(make_record([1]))
-    collector = ResultCollector(digest.model_copy(update={"name": "x" * 500 + str(n)}) for n in range(MOST_SERIES + 7))
-    names = {sample.labels["name"] for sample in next(collector.collect()).samples}
-    assert (len(names), collector.omitted) == (MOST_SERIES, 7) and max(map(len, names)) < 120
-
-
-def test_run_writes_a_file_for_node_exporter():
-    result = vlaprof("run", "policies/plain.py", *QUICK, "--prometheus-file", "node/plain.prom", "--json")
-    written = Path("node/plain.prom").read_text()
-    families = {family.name: family.samples[0].value for family in text_string_to_metric_families(written)}
-    assert families["vlaprof_peak_memory_bytes"] == result.json["summary"]["peak_memory_gib"] * 2**30
-    assert "vlaprof_weights_bytes" not in families
-    assert vlaprof("run", "policies/broken.py", *QUICK, "--prometheus-file", "node/plain.prom").code == 3
-    assert Path("node/plain.prom").read_text() == written
-    assert vlaprof("run", "policies/plain.py", *QUICK, "--prometheus-file", "policies/plain.py/x.prom").code == 2
