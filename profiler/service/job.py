@@ -1,7 +1,7 @@
 """A job: what was asked for, how it is stored, and how the API gives it."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, JsonValue, create_model
 
@@ -25,12 +25,18 @@ _REQUEST_FIELDS: dict[str, Any] = {
         Field(None, description="Makes it an `ab`: the settings in which NEW differs. The others are OLD's."),
     ),
 }
-JobRequest: Any = create_model(
-    "JobRequest",
-    __base__=Settings,
-    __doc__="The settings of `vlaprof run` or `ab`. Paths are relative to the service's policies folder.",
-    **_REQUEST_FIELDS,
-)
+if TYPE_CHECKING:
+    # A type checker cannot see the fields of a model that is made at run time.
+    class JobRequest(Spec, Rules):
+        new: dict[str, Any] | None = None
+
+else:
+    JobRequest = create_model(
+        "JobRequest",
+        __base__=Settings,
+        __doc__="The settings of `vlaprof run` or `ab`. Paths are relative to the service's policies folder.",
+        **_REQUEST_FIELDS,
+    )
 
 
 class _JobBase(Model):

@@ -176,7 +176,7 @@ def _comparison_url(job: ShownJob) -> str | None:
         "vary": "all",
     }
     if job.request.max_action_error is not None:
-        query["max_action_error"] = job.request.max_action_error
+        query["max_action_error"] = str(job.request.max_action_error)
     return f"/compare?{urlencode(query)}"
 
 
