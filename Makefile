@@ -4,7 +4,7 @@ PEER_PYTHON ?= 3.12
 BIN := .venv/bin
 PEERS := $(patsubst tests/peers/environments/%.txt,.peers/%/installed,$(wildcard tests/peers/environments/*.txt))
 
-.PHONY: demo test test-slow test-peers lint schema benchmarks
+.PHONY: demo test test-slow test-peers lint schema golden coverage benchmarks
 
 demo: .venv/installed
 	$(BIN)/vlaprof run demo
@@ -28,6 +28,16 @@ lint: .venv/installed
 
 schema: .venv/installed
 	$(BIN)/vlaprof schema > docs/record.schema.json
+
+golden: .venv/installed
+	$(BIN)/python -m tests.golden.cases
+
+# The servers and workers that the tests start are measured too.
+coverage: .venv/installed
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest --numprocesses 4 -m 'not gpu and not peers' || true
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 benchmarks: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements.txt

@@ -71,7 +71,7 @@ def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -
     _add_model_routes(api, spec, runner, worker)
     _add_metrics_routes(api, metrics)
     if spec.measured:
-        _add_measuring_routes(api, spec, worker)
+        _add_measuring_routes(api, spec, runner, worker)
         _add_breakdown_routes(api, runner, worker)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -151,7 +151,7 @@ def _add_metrics_routes(api: FastAPI, metrics: ServerMetrics) -> None:
         return Response(metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, worker: Worker) -> None:
+def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> None:
     @api.get(control.RUNTIME_PATH)
     async def inspect_runtime() -> control.Runtime:
         return await worker.call(partial(runtime.inspect_runtime, given_gpu=spec.device != "cpu"))
@@ -162,7 +162,7 @@ def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, worker: Worker
 
     @api.post(control.SEED_PATH)
     async def seed(number: int) -> None:
-        await worker.call(partial(runtime.seed, number))
+        await worker.call(partial(runner.seed, number))
 
     @api.post(control.RESET_PEAKS_PATH)
     async def reset_peaks() -> None:

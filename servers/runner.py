@@ -78,6 +78,10 @@ class PolicyRunner:
             timer.mark()
             return Inference(actions, timer.finish(queued_s))
 
+    def seed(self, number: int) -> None:
+        with self._explaining_faults("being seeded"):
+            runtime.seed(number)
+
     def reset(self) -> None:
         if not self.status.can_reset:
             return

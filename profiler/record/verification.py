@@ -20,6 +20,9 @@ from vlaprof.profiler.record.upgrade import upgraded
 
 # Values that each have the right type can still be impossible together, and then the arithmetic stumbles on them.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_MEASURED_SECTIONS = ("summary", "samples", "weights", "workload", "device", "host", "breakdown", "robot_search")
+_SMALLEST_NUMBER = 1e-30
+_LARGEST_NUMBER = 1e30
 _WORDS = {"missing", "reasons"}
 _FIRST_FORMAT_WITH = {"memory_needed_gib": 2}
 
@@ -31,6 +34,8 @@ def verify(document: dict[str, Any], content: bytes) -> Record:
             raise CheckError("its id does not match its content, so it was changed after it was written")
         json.dumps(document, ensure_ascii=False).encode()
         record = Record.model_validate(upgraded(document)).stored_as(content)
+        for section in _MEASURED_SECTIONS:
+            _require_possible_numbers(document.get(section), section)
         problems = _problems(record)
     except UnicodeError as error:
         raise CheckError("it holds text that is not Unicode") from error
@@ -41,6 +46,20 @@ def verify(document: dict[str, Any], content: bytes) -> Record:
     if problems:
         raise CheckError("; ".join(problems))
     return record
+
+
+def _require_possible_numbers(node: Any, place: str) -> None:
+    """No reading is so large or so small, and whatever shows the record would overflow on one that was."""
+    if isinstance(node, int | float):
+        if node != 0 and not _SMALLEST_NUMBER <= abs(node) <= _LARGEST_NUMBER:
+            raise CheckError(f"{place} holds a number that no measurement can give")
+    elif isinstance(node, list):
+        for item in node:
+            _require_possible_numbers(item, place)
+    # A policy's actions can be any numbers.
+    elif isinstance(node, dict) and place != "samples.actions":
+        for key, item in node.items():
+            _require_possible_numbers(item, f"{place}.{key}")
 
 
 def _problems(record: Record) -> list[str]:
