@@ -51,7 +51,7 @@ class Finding(Enum):
         "PYTORCH_NO_CUDA_MEMORY_CACHING is set, which makes torch ask the driver for every tensor. "
         "Unset it, as a robot would."
     )
-    NO_WEIGHT_FILE_KNOWN = "NVML is not available."
+    GPU_USERS_NOT_SEEN = "NVML is not available."
     GPU_WAS_QUIET = "Nothing else kept the GPU busy."
     GPU_SHARED = "Other processes kept the GPU about {percent}% busy, as {--shared-gpu} allows."
     ONE_GPU_ARRIVAL = "1 other process came onto the GPU in the run, and may have slowed it."

@@ -51,7 +51,7 @@ def gpu_sharing(evidence: Evidence) -> Outcome | None:
     if arrivals > 1:
         return warn(Finding.GPU_ARRIVALS, count=arrivals)
     if others is None:
-        return skipped(Finding.NO_NVML)
+        return skipped(Finding.GPU_USERS_NOT_SEEN)
     if others.held_bytes is None:
         return passed(Finding.GPU_WAS_QUIET)
     finding = Finding.IDLE_OTHERS_HOLD_MEMORY if others.has_sensor else Finding.OTHERS_HOLD_MEMORY
