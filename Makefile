@@ -35,7 +35,7 @@ golden: .venv/installed
 # The servers and workers that the tests start are measured too.
 coverage: .venv/installed
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest --numprocesses 4 -m 'not gpu and not peers' || true
+	$(BIN)/coverage run -m pytest --numprocesses 4 -m 'not gpu and not peers'
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 

@@ -40,7 +40,9 @@ def _from_format_1(document: Document) -> None:
     checks = {check["name"]: check for check in document["checks"]}
     passed = {name for name, check in checks.items() if check["status"] == "pass"}
     launches = document["samples"]["launches"]
-    document["server"] = {"process_seen": any(launch["memory"] and launch["memory"]["method"] for launch in launches)}
+    is_our_server = document["policy"]["kind"] != "server"
+    has_memory = any(launch["memory"] and launch["memory"]["method"] for launch in launches)
+    document["server"] = {"process_seen": is_our_server or has_memory}
     document["workload"]["inputs_version"] = 1
     for launch in launches:
         launch["steady_after_warmup"] = "warmup" in passed

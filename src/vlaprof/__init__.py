@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from vlaprof.profiler.compare.comparison import Comparison
     from vlaprof.profiler.record.record import Record
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CheckError", "Comparison", "InputError", "PolicyError", "Record", "VlaprofError",
     "ab", "attach", "compare", "load", "measure", "table",
