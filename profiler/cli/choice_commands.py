@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from vlaprof.common.errors import CheckError, InputError
+from vlaprof.common.messages import as_key
 from vlaprof.profiler.cli import options
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.report import terminal
-from vlaprof.profiler.spec.labels import respell
 
-_PICK, _SCREEN, _OUTPUT = "Which records", "Screening (exit 1 if no unit is left)", "Output"
+_PICK = "Which records"
+_SCREEN = "Screening (exit 1 if no unit is left)"
+_OUTPUT = "Output"
 
 
 def sweep(
@@ -26,6 +28,7 @@ def sweep(
     from contextlib import closing
 
     from vlaprof.profiler.record.store import keep
+    from vlaprof.profiler.sweep import words
     from vlaprof.profiler.sweep.findings import Findings
     from vlaprof.profiler.sweep.page import render_page
     from vlaprof.profiler.sweep.running import run_sweep
@@ -34,22 +37,24 @@ def sweep(
     try:
         plan = read_sweep(file, out)
         with closing(terminal.ProgressLine()) as line:
-            run_sweep(plan, ray, Progress(line))
+            outcomes = run_sweep(plan, ray, Progress(line))
     except InputError as error:
-        raise InputError(respell(str(error), "key")) from error
+        # The user wrote the settings as keys of a file, and not as flags.
+        raise InputError(error.message.spelled(as_key)) from error
     except KeyboardInterrupt:
         terminal.say("Interrupted. Run it again to measure what is missing.", stderr=True)
         raise
-    findings, page = Findings.of(plan), plan.out / f"{plan.name}.html"
+    findings = Findings.of(plan, outcomes)
     if as_json:
         print(findings.model_dump_json(indent=1))
     else:
-        terminal.show_rows(findings.rows())
+        terminal.show_rows(words.rows(findings))
         terminal.say("")
-        for remark in findings.remarks():
+        for remark in words.remarks(findings):
             terminal.show(terminal.plain(remark))
-    kept, problem = keep(page, render_page(plan, findings).encode(errors="xmlcharrefreplace"), "report")
-    terminal.say(problem or f"Report: {kept}", stderr=as_json)
+    page = render_page(plan, outcomes, findings).encode(errors="xmlcharrefreplace")
+    page_path, problem = keep(plan.out / f"{plan.name}.html", page, "report")
+    terminal.say(problem or f"Report: {page_path}", stderr=as_json)
     raise typer.Exit(findings.exit_code())
 
 
@@ -114,17 +119,21 @@ def scorecard(
 
     options.require_one_format(json=as_json, markdown=markdown, csv=as_csv)
     table = with_profiles(read_table(units), profile or [])
-    table = replace(table, scoring=load_scoring(scoring)) if scoring else table
+    if scoring:
+        table = replace(table, scoring=load_scoring(scoring))
     screen = Screen(interface, max_h200_hours, min_p, max_p95_ms, max_memory_gib, min_d)
     card = make_scorecard(table, records, Pick(device, precision, memory_basis), screen)
     if html:
         write_page(html, lambda: layout.to_html(card))
     if as_csv:
         print(layout.to_csv(card), end="")
-    elif as_json or markdown:
-        print(card.model_dump_json(indent=1) if as_json else scorecard_markdown(card))
+    elif as_json:
+        print(card.model_dump_json(indent=1))
+    elif markdown:
+        print(scorecard_markdown(card))
     else:
         print_scorecard(card)
     if html:
         terminal.say(f"Page: {html}", stderr=True)
-    raise typer.Exit(0 if card.units else CheckError.exit_code)
+    if not card.units:
+        raise typer.Exit(CheckError.exit_code)

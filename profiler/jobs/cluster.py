@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vlaprof.common.errors import InputError, PolicyError
-from vlaprof.common.messages import as_message
+from vlaprof.common.messages import Message, as_message, joined, message
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs.scheduler import Scheduler, Task
 from vlaprof.profiler.jobs.worker import Worker
@@ -39,6 +39,13 @@ class Node:
     """As Ray names it, which is the same for an A100 of 40 and of 80 GB."""
 
 
+@dataclass(frozen=True)
+class _NodeResult:
+    ending: Ending
+    files: dict[str, bytes]
+    """The record, the log and any trace, by their names."""
+
+
 @contextmanager
 def connect(address: str) -> Iterator["RayScheduler"]:
     try:
@@ -51,16 +58,20 @@ def connect(address: str) -> Iterator["RayScheduler"]:
         try:
             ray.init(address=address, logging_level="error", log_to_driver=False)
         except (ConnectionError, RuntimeError, ValueError) as error:
-            raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
+            raise InputError(f"Cannot join the Ray cluster at {address}: {_lines_of(error)[0]}") from error
         try:
             yield RayScheduler(ray, _survey(ray))
         finally:
             ray.shutdown()
 
 
+def _lines_of(error: BaseException) -> list[str]:
+    return str(error).strip().splitlines() or [type(error).__name__]
+
+
 @contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """Ray writes to standard output, from C++ too, and that belongs to the result."""
+    """Ray writes to standard output, from C++ too, and we keep standard output for the result."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -72,93 +83,141 @@ def _output_to_stderr() -> Iterator[None]:
 
 
 def _survey(ray: Any) -> list[Node]:
-    nodes, look = [], ray.remote(_models_here)
-    for node in (node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")):
-        has, here = node["Resources"], {_NODE_ID: node["NodeID"]}
-        cpu, gpu = ray.get(look.options(num_cpus=0, label_selector=here).remote(bool(has.get("GPU"))))
-        gpu_type = next((key.removeprefix(_TYPE_PREFIX) for key in has if key.startswith(_TYPE_PREFIX)), None)
-        nodes.append(Node(node["NodeID"], has["CPU"], cpu, has.get("GPU", 0), gpu, gpu_type))
+    read_models = ray.remote(_read_models)
+    nodes = []
+    for node in ray.nodes():
+        resources = node["Resources"]
+        if not node["Alive"] or not resources.get("CPU"):
+            continue
+        gpus = resources.get("GPU", 0)
+        on_this_node = read_models.options(num_cpus=0, label_selector={_NODE_ID: node["NodeID"]})
+        model_of_cpu, model_of_gpus = ray.get(on_this_node.remote(has_gpus=gpus > 0))
+        nodes.append(Node(node["NodeID"], resources["CPU"], model_of_cpu, gpus, model_of_gpus, _gpu_type(resources)))
     return nodes
 
 
-def _models_here(has_gpus: bool) -> tuple[str, str | None]:
+def _gpu_type(resources: dict[str, float]) -> str | None:
+    for key in resources:
+        if key.startswith(_TYPE_PREFIX):
+            return key.removeprefix(_TYPE_PREFIX)
+    return None
+
+
+def _read_models(has_gpus: bool) -> tuple[str, str | None]:
+    """Runs on a node. Returns its CPU's model, and its GPUs' model if they all have the same."""
     if not has_gpus:
         return cpu_model(), None
     with open_nvml() as nvml:
         models = {gpu.name for gpu in nvml.gpus} if nvml else set()
-    return cpu_model(), models.pop() if len(models) == 1 else None
+    if len(models) != 1:
+        return cpu_model(), None
+    return cpu_model(), models.pop()
 
 
 def _means_the_cpu(device: str, nodes: Sequence[Node]) -> bool:
-    return device == "cpu" or (device == "auto" and not any(node.gpus for node in nodes))
+    if device == "auto":
+        return not any(node.gpus for node in nodes)
+    return device == "cpu"
+
+
+def _has_gpu_named(node: Node, device: str) -> bool:
+    if not node.gpu_model:
+        return False
+    names = ["auto", node.gpu_model.casefold()]
+    if node.gpu_type:
+        names.append(node.gpu_type.casefold())
+    return device.casefold() in names
 
 
 def nodes_for(device: str, nodes: Sequence[Node]) -> list[Node]:
-    """Nodes on which a cell gets the same figures: those with one model of GPU, or the largest with one of CPU."""
+    """The nodes on which a cell gets the same figures.
+
+    For a GPU, they are those with that model. For the CPU, they are those with the most cores, of one model.
+    """
     if not nodes:
         raise InputError("no node of the cluster offers a CPU.")
     if _means_the_cpu(device, nodes):
         largest = max((node.cores, node.cpu_model) for node in nodes)
         return [node for node in nodes if (node.cores, node.cpu_model) == largest]
-    matching = [
-        node
-        for node in nodes
-        if node.gpu_model and device.casefold() in ("auto", node.gpu_model.casefold(), str(node.gpu_type).casefold())
-    ]
+    matching = [node for node in nodes if _has_gpu_named(node, device)]
     if len({node.gpu_model for node in matching}) != 1:
         models = sorted({node.gpu_model for node in nodes if node.gpu_model})
-        raise InputError(f"on this cluster, device is one of {', '.join([*models, 'cpu'])}, and not '{device}'.")
+        raise InputError(
+            message(
+                "on this cluster, {--device} is one of {choices}, and not '{device}'.",
+                choices=", ".join([*models, "cpu"]),
+                device=device,
+            )
+        )
     return matching
 
 
 def resources_for(device: str, nodes: Sequence[Node]) -> dict[str, Any]:
-    """A whole GPU with its share of the cores, or all the cores of a node."""
+    """Ray's options for a whole GPU with its share of the cores, or for all the cores of a node."""
     chosen = nodes_for(device, nodes)
-    where = {"label_selector": {_NODE_ID: f"in({','.join(node.id for node in chosen)})"}}
+    selector = {_NODE_ID: f"in({','.join(node.id for node in chosen)})"}
     if _means_the_cpu(device, nodes):
-        return {"num_cpus": chosen[0].cores, **where}
-    return {"num_gpus": 1, "num_cpus": min(max(1, int(node.cores // node.gpus)) for node in chosen), **where}
+        return {"num_cpus": chosen[0].cores, "label_selector": selector}
+    cores_per_gpu = min(int(node.cores // node.gpus) for node in chosen)
+    return {"num_gpus": 1, "num_cpus": max(1, cores_per_gpu), "label_selector": selector}
 
 
-def _measure_on_node(order: Order, folder: Path | None) -> tuple[Ending, dict[str, bytes]]:
+def _measure_on_node(order: Order, folder: Path | None) -> _NodeResult:
     """Nothing reaches the caller before the end, so a lost worker leaves no part of a cell behind."""
+    if folder and not folder.is_dir():
+        folder = None
     with tempfile.TemporaryDirectory() as out:
-        worker = Worker(
-            order.changed(spec=order.spec.changed(out=out)), (), folder if folder and folder.is_dir() else None
-        )
-        return worker.follow(), {file.name: file.read_bytes() for file in Path(out).iterdir()}
+        ending = Worker(order.changed(spec=order.spec.changed(out=out)), folder=folder).follow()
+        return _NodeResult(ending, {file.name: file.read_bytes() for file in Path(out).iterdir()})
 
 
 class RayScheduler(Scheduler):
     def __init__(self, ray: Any, nodes: list[Node]) -> None:
-        self._ray, self._nodes, self._remote = ray, nodes, ray.remote(_measure_on_node)
+        self._nodes = nodes
+        self._measure = ray.remote(_measure_on_node)
 
     def describe_device(self, spec: Spec) -> str:
-        if spec.url and not spec.launch:
-            raise InputError("on a cluster, another project's server needs --launch.")
-        node, resources = nodes_for(spec.device, self._nodes)[0], resources_for(spec.device, self._nodes)
-        return f"{node.gpu_model if 'num_gpus' in resources else node.cpu_model}, {resources['num_cpus']:g} cores"
+        if not spec.starts_its_server:
+            raise InputError(message("on a cluster, another project's server needs {--launch}."))
+        node = nodes_for(spec.device, self._nodes)[0]
+        model = node.cpu_model if _means_the_cpu(spec.device, self._nodes) else node.gpu_model
+        cores = resources_for(spec.device, self._nodes)["num_cpus"]
+        return f"{model}, {cores:g} cores"
 
     def submit(self, task: Task) -> None:
         spec = task.order.spec
         resources = resources_for(spec.device, self._nodes)
         if spec.url:
-            # Launched servers would fight over their port, so each takes its node's cores too.
+            # Two launched servers on one node would need the same port, so each takes all of its node's cores.
             resources["num_cpus"] = max(node.cores for node in nodes_for(spec.device, self._nodes))
-        order = task.order.changed(spec=spec.changed(device="cuda:0" if "num_gpus" in resources else "cpu"))
-        reference = self._remote.options(**resources, max_retries=_RETRIES, name=spec.name).remote(order, task.folder)
-        reference.future().add_done_callback(lambda done: task.on_end(task, _collect(done, Path(str(spec.out)))))
+        # Ray shows a task only the GPU that it was given.
+        device = "cpu" if _means_the_cpu(spec.device, self._nodes) else "cuda:0"
+        order = task.order.changed(spec=spec.changed(device=device))
+
+        def on_done(done: Future[_NodeResult]) -> None:
+            task.on_end(task, _collect(done, Path(str(spec.out))))
+
+        measure = self._measure.options(**resources, max_retries=_RETRIES, name=spec.name)
+        measure.remote(order, task.folder).future().add_done_callback(on_done)
 
     def close(self) -> None:
         """Leaving the cluster stops our tasks."""
 
 
-def _collect(done: Future[tuple[Ending, dict[str, bytes]]], out: Path) -> Ending:
-    if error := done.exception():
-        return Ending(
-            exit_code=PolicyError.exit_code,
-            fault=as_message(f"Ray could not run it: {str(error).strip().splitlines()[-1]}"),
-        )
-    ending, files = done.result()
-    problems = [keep(out / Path(name).name, content, "file")[1] for name, content in files.items()]
-    return ending.changed(error=" ".join(filter(None, problems)) or ending.error)
+def _collect(done: Future[_NodeResult], out: Path) -> Ending:
+    """Writes the node's files into `out`."""
+    error = done.exception()
+    if error is not None:
+        cause = as_message(f"Ray could not run it: {_lines_of(error)[-1]}")
+        return Ending(exit_code=PolicyError.exit_code, fault=cause)
+    result = done.result()
+    problems: list[str | Message] = []
+    if result.ending.error:
+        problems.append(result.ending.error)
+    for name, content in result.files.items():
+        _, problem = keep(out / Path(name).name, content, "file")
+        if problem:
+            problems.append(problem)
+    if not problems:
+        return result.ending
+    return result.ending.changed(error=joined(problems))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
-from vlaprof.common.messages import as_message
+from vlaprof.common.messages import Message, as_message
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs.device_slots import DeviceSlot, slots_for
 from vlaprof.profiler.jobs.worker import Worker
@@ -25,13 +25,19 @@ class Task:
     on_start: Callable[[DeviceSlot], None] = lambda _: None
     on_log: Callable[[Path], None] = lambda _: None
     step: Step | None = None
-    """The latest."""
+    """The latest step that its worker reported."""
     was_stopped: bool = False
     ended: threading.Event = field(default_factory=threading.Event)
 
 
+@dataclass(frozen=True)
+class _Running:
+    slot: DeviceSlot
+    worker: Worker
+
+
 class Scheduler(ABC):
-    """On this machine, or on a Ray cluster. Callbacks come from other threads."""
+    """Runs tasks on this machine or on a Ray cluster. It calls a task's callbacks from other threads."""
 
     @abstractmethod
     def describe_device(self, spec: Spec) -> str:
@@ -50,10 +56,10 @@ class LocalScheduler(Scheduler):
         self.slots = slots
         self._lock = threading.RLock()
         self._waiting: list[Task] = []
-        self._running: dict[Task, tuple[DeviceSlot, Worker]] = {}
+        self._running: dict[Task, _Running] = {}
         self._closed = False
         self.may_start: Callable[[], bool] = lambda: True
-        """While it says no, tasks wait for a later `dispatch`."""
+        """While this returns False, tasks wait for a later `dispatch`."""
 
     def describe_device(self, spec: Spec) -> str:
         slot = slots_for(spec.device, self.slots)[0]
@@ -67,49 +73,61 @@ class LocalScheduler(Scheduler):
     def cancel(self, task: Task) -> None:
         """A waiting task is dropped. A running one ends with what it has measured, before this returns."""
         with self._lock:
-            task.was_stopped, running = True, self._running.get(task)
+            task.was_stopped = True
+            running = self._running.get(task)
             if task in self._waiting:
                 self._waiting.remove(task)
         if running:
-            running[1].stop()
+            running.worker.stop()
             task.ended.wait()
 
     def close(self) -> None:
         with self._lock:
-            self._closed, running = True, list(self._running)
-        for task in running:
+            self._closed = True
+            tasks = list(self._running)
+        for task in tasks:
             self.cancel(task)
 
     def is_busy(self, slot: DeviceSlot) -> bool:
-        return any(taken == slot for taken, _ in list(self._running.values()))
+        # A copy, since other threads change the table, and a reader should not wait for the lock.
+        return any(running.slot == slot for running in list(self._running.values()))
 
     def dispatch(self) -> None:
+        """Starts each waiting task whose device is free."""
         with self._lock:
-            for task in [] if self._closed else list(self._waiting):
+            if self._closed:
+                return
+            for task in list(self._waiting):
                 try:
-                    if (slot := self._free_slot(task.order.spec)) and self.may_start():
+                    slot = self._free_slot(task.order.spec)
+                    if slot and self.may_start():
                         self._start(task, slot)
-                except (InputError, OSError) as error:
-                    self._waiting.remove(task)
-                    task.on_end(task, Ending(exit_code=InputError.exit_code, fault=as_message(str(error))))
+                except InputError as error:
+                    self._refuse(task, error.message)
+                except OSError as error:
+                    self._refuse(task, as_message(str(error)))
+
+    def _refuse(self, task: Task, cause: Message) -> None:
+        self._waiting.remove(task)
+        task.on_end(task, Ending(exit_code=InputError.exit_code, fault=cause))
 
     def _free_slot(self, spec: Spec) -> DeviceSlot | None:
-        # Servers that are launched for one URL would fight over its port.
+        # Two servers that are launched for one URL would need the same port.
         if spec.url and any(other.order.spec.url == spec.url for other in self._running):
             return None
-        taken = {core for slot, _ in self._running.values() for core in slot.cores}
-        return next((slot for slot in slots_for(spec.device, self.slots) if not slot.cores & taken), None)
+        busy_cores: set[int] = set()
+        for running in self._running.values():
+            busy_cores |= running.slot.cores
+        for slot in slots_for(spec.device, self.slots):
+            if slot.cores.isdisjoint(busy_cores):
+                return slot
+        return None
 
     def _start(self, task: Task, slot: DeviceSlot) -> None:
-        spec = task.order.spec
         task.on_start(slot)
-        # A server that is running already has its device.
-        order = task.order.changed(spec=spec.changed(device=slot.device)) if spec.policy or spec.launch else task.order
-        if order.baseline:
-            order = order.changed(baseline=order.baseline.changed(spec=order.baseline.spec.changed(device=slot.device)))
-        worker = Worker(order, slot.cores, task.folder)
+        worker = Worker(_on_device(task.order, slot.device), slot.cores, task.folder)
         self._waiting.remove(task)
-        self._running[task] = slot, worker
+        self._running[task] = _Running(slot, worker)
         threading.Thread(target=self._follow, args=(task, worker), name="worker", daemon=True).start()
 
     def _follow(self, task: Task, worker: Worker) -> None:
@@ -126,3 +144,12 @@ class LocalScheduler(Scheduler):
                 del self._running[task]
             task.ended.set()
             self.dispatch()
+
+
+def _on_device(order: Order, device: str) -> Order:
+    # A server that is running already has its device.
+    if order.spec.starts_its_server:
+        order = order.changed(spec=order.spec.changed(device=device))
+    if order.baseline:
+        order = order.changed(baseline=_on_device(order.baseline, device))
+    return order

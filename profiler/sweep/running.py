@@ -1,91 +1,61 @@
 """Runs a sweep: checks every cell, finds those that are measured already, and measures the rest."""
 
-import hashlib
-import json
 import os
 import queue
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timezone
-from functools import cache
 from pathlib import Path
-from typing import Any
 
-from vlaprof.common.errors import InputError
-from vlaprof.common.folders import expand_home
+from vlaprof.common.messages import as_key
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs import cluster
 from vlaprof.profiler.jobs.device_slots import slots_in_use
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Scheduler, Task
-from vlaprof.profiler.measure.attaching import check_attach
 from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.measure.order import Order
-from vlaprof.profiler.measure.own_server import plan_server
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.measure.sources.observations import check_the_data
-from vlaprof.profiler.measure.weights.declared import declare, files_in
-from vlaprof.profiler.measure.weights.files import remembered_sha256, sha256
-from vlaprof.profiler.measure.weights.locating import locate
-from vlaprof.profiler.record.readings import WeightFile
-from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import SourceFile
-from vlaprof.profiler.record.scoring import load_scoring
-from vlaprof.profiler.record.store import RecordSlot, read_folder
-from vlaprof.profiler.spec.labels import respell
-from vlaprof.profiler.spec.run import SETTINGS, Spec
-from vlaprof.profiler.sweep.sweep_file import Cell, Sweep
+from vlaprof.profiler.record.figures import HEADLINES
+from vlaprof.profiler.record.store import RecordSlot
+from vlaprof.profiler.sweep.cells import Outcome, Sweep
+from vlaprof.profiler.sweep.planning import PlannedCell, plan_cell
+from vlaprof.profiler.sweep.reuse import EarlierRecords
 
-_CHANGE_FIGURES = {key for key, setting in SETTINGS.items() if setting.changes_figures}
+_PROGRESS_INTERVAL_S = 1
 
 
-def run_sweep(sweep: Sweep, ray_address: str | None, progress: Progress) -> None:
-    """Leaves each cell with its record, its fault, or both."""
-    with ExitStack() as stack:
-        progress.phase("Checking every cell")
-        scheduler: Scheduler
-        if ray_address:
-            scheduler = stack.enter_context(cluster.connect(ray_address))
-        else:
-            choices = {cell.spec.device for cell in sweep.cells}
-            nvml = None if choices == {"cpu"} else stack.enter_context(open_nvml())
-            scheduler = LocalScheduler(slots_in_use(choices, nvml))
-        stack.enter_context(closing(scheduler))
+def run_sweep(sweep: Sweep, ray_address: str | None, progress: Progress) -> list[Outcome]:
+    """Returns an outcome for each cell, in the order of the cells."""
+    progress.phase("Checking every cell")
+    with _open_scheduler(sweep, ray_address) as scheduler, closing(scheduler):
         with _in_folder(sweep.folder):
-            for cell in sweep.cells:
-                _plan(cell, scheduler)
-            _reuse_records(sweep)
+            plans = [plan_cell(cell, scheduler) for cell in sweep.cells]
+            reused = _reuse(sweep, plans)
+        # A folder that cannot be written to is refused now, and not once for each cell.
         RecordSlot.reserve(str(sweep.out), sweep.name, datetime.now(timezone.utc)).give_up()
-        _measure_missing(sweep, scheduler, progress)
+
+        if reused:
+            progress.note(f"{len(reused)} of {len(plans)} cells are measured already.")
+        missing = {index: planned for index, planned in enumerate(plans) if index not in reused}
+        outcomes = dict(reused)
+        for index, outcome in _measure(sweep, missing, scheduler, progress):
+            outcomes[index] = outcome
+            progress.note(f"{len(outcomes)} of {len(plans)}: {_describe(outcome)}")
+            if outcome.saved_elsewhere:
+                progress.note(outcome.saved_elsewhere.spelled(as_key))
+    return [outcomes[index] for index in range(len(plans))]
 
 
-def _measure_missing(sweep: Sweep, scheduler: Scheduler, progress: Progress) -> None:
-    endings: queue.SimpleQueue[tuple[Task, Ending]] = queue.SimpleQueue()
-    pending = {
-        Task(
-            Order(spec=cell.spec.changed(out=str(sweep.out)), cell=cell.key),
-            sweep.folder,
-            lambda *end: endings.put(end),
-        ): cell
-        for cell in sweep.cells
-        if not cell.record
-    }
-    if reused := len(sweep.cells) - len(pending):
-        progress.note(f"{reused} of {len(sweep.cells)} cells are measured already.")
-    for task in pending:
-        scheduler.submit(task)
-    while pending:
-        try:
-            task, ending = endings.get(timeout=1)
-        except queue.Empty:
-            running = [f"{cell.label}: {task.step}" for task, cell in pending.items() if task.step]
-            progress.say("; ".join(running) or f"{len(pending)} cells are running or waiting")
-            continue
-        cell = pending.pop(task)
-        cell.record, cell.fault = ending.record, respell(ending.fault, "key") if ending.fault else None
-        progress.note(f"{len(sweep.cells) - len(pending)} of {len(sweep.cells)}: {cell.describe_result()}")
-        if ending.record and ending.error:
-            progress.note(str(ending.error))
-            cell.saved_elsewhere = str(ending.error)
+@contextmanager
+def _open_scheduler(sweep: Sweep, ray_address: str | None) -> Iterator[Scheduler]:
+    if ray_address:
+        with cluster.connect(ray_address) as scheduler:
+            yield scheduler
+        return
+    devices = {cell.spec.device for cell in sweep.cells}
+    with ExitStack() as stack:
+        nvml = None if devices == {"cpu"} else stack.enter_context(open_nvml())
+        yield LocalScheduler(slots_in_use(devices, nvml))
 
 
 @contextmanager
@@ -98,74 +68,47 @@ def _in_folder(folder: Path) -> Iterator[None]:
         os.chdir(before)
 
 
-def _plan(cell: Cell, scheduler: Scheduler) -> None:
-    """Gives the cell its name and its key."""
-    try:
-        default_name, facts = _inspect(cell.spec)
-        facts["device"] = [scheduler.describe_device(cell.spec), cell.values.get("device")]
-    except InputError as error:
-        raise InputError(f"In {cell.label}: {cell.spec.redactor().hide(str(error))}") from error
-    # The key is published, and a password among the settings must not be quick to guess from it.
-    cell.key = hashlib.pbkdf2_hmac("sha256", json.dumps(facts, sort_keys=True).encode(), b"vlaprof", 100_000).hex()
-    varied = [f"{key}={value}" for key, value in cell.values.items() if key not in ("name", "policy")]
-    named = [cell.values["policy"]] if cell.spec.name and "policy" in cell.values else []
-    cell.spec = cell.spec.changed(name=" ".join([cell.spec.name or default_name, *named, *varied]))
+def _reuse(sweep: Sweep, plans: Sequence[PlannedCell]) -> dict[int, Outcome]:
+    """The outcomes of the cells that are measured already, by the cell's index."""
+    earlier = EarlierRecords(sweep)
+    outcomes = {}
+    for index, planned in enumerate(plans):
+        record = earlier.find(planned)
+        if record:
+            outcomes[index] = Outcome(planned.cell, record, is_reused=True)
+    return outcomes
 
 
-def _inspect(spec: Spec) -> tuple[str, dict[str, Any]]:
-    """Its default name, and what it would be measured anew for. Its record has the hashes of weights and code."""
-    if spec.policy:
-        plan = plan_server(spec)
-        name, checkpoints, protocol = plan.policy.default_name, map(Path, plan.policy.source.checkpoints), plan.protocol
-    else:
-        name, checkpoints, protocol = str(spec.api), map(locate, spec.checkpoint), check_attach(spec)[1]
-    return name, {
-        "settings": spec.model_dump(include=_CHANGE_FIGURES),
-        "protocol": protocol.model_dump(),
-        "frames": check_the_data(protocol),
-        "scoring": load_scoring(Path(spec.scoring) if spec.scoring else None).model_dump(),
-        "links": [_pointed_at(value) for value in (spec.policy or "", *spec.options.values())],
-        "checkpoints": [[*map(str, declare(each).counted or files_in(each)), _configs(each)] for each in checkpoints],
-    }
+def _measure(
+    sweep: Sweep, plans: dict[int, PlannedCell], scheduler: Scheduler, progress: Progress
+) -> Iterator[tuple[int, Outcome]]:
+    """Gives each cell's index and outcome as soon as the cell ends."""
+    endings: queue.SimpleQueue[tuple[Task, Ending]] = queue.SimpleQueue()
+
+    def on_end(task: Task, ending: Ending) -> None:
+        endings.put((task, ending))
+
+    pending: dict[Task, int] = {}
+    for index, planned in plans.items():
+        spec = planned.cell.spec.changed(name=planned.record_name, out=str(sweep.out))
+        task = Task(Order(spec=spec, cell=planned.key), sweep.folder, on_end)
+        pending[task] = index
+        scheduler.submit(task)
+
+    while pending:
+        try:
+            task, ending = endings.get(timeout=_PROGRESS_INTERVAL_S)
+        except queue.Empty:
+            steps = [f"{plans[index].cell.label}: {task.step}" for task, index in pending.items() if task.step]
+            progress.say("; ".join(steps) or f"{len(pending)} cells are running or waiting")
+            continue
+        index = pending.pop(task)
+        yield index, Outcome(plans[index].cell, ending.record, fault=ending.fault, saved_elsewhere=ending.error)
 
 
-def _pointed_at(text: str) -> list[object] | None:
-    """A setting may name a link that moves, or a file that is edited."""
-    with suppress(OSError, RuntimeError):
-        path = expand_home(text).resolve(strict=True)
-        return [
-            str(path),
-            _configs(path) if path.is_dir() else sha256(path) if path.suffix == ".py" else path.stat().st_mtime_ns,
-        ]
-    return None
-
-
-def _configs(path: Path) -> dict[str, str]:
-    folder = path if path.is_dir() else path.parent
-    found = (file for pattern in ("*config*.json", "*config*.y*ml", "policy_*.json") for file in folder.glob(pattern))
-    return {file.name: sha256(file) for file in found if file.is_file()}
-
-
-def _reuse_records(sweep: Sweep) -> None:
-    hash_of: Callable[[Path], str] = cache(remembered_sha256)
-    records = [record for record in read_folder(sweep.out)[0] if record.status == "complete"]
-
-    def is_current(record: Record) -> bool:
-        with suppress(OSError, RuntimeError):
-            files: list[WeightFile | SourceFile] = [*record.policy.source_files, *record.weights.files]
-            return all(hash_of(_on_disk(file.path, sweep)) == file.sha256 for file in files)
-        return False
-
-    # Nothing shows whether a server that we do not start is still the same.
-    for cell in (cell for cell in sweep.cells if cell.spec.policy or cell.spec.launch):
-        cell.record = next((record for record in records if record.cell == cell.key and is_current(record)), None)
-        cell.is_reused = cell.record is not None
-
-
-def _on_disk(recorded: str, sweep: Sweep) -> Path:
-    """A record hides whose home folder a file was in, so another user's is looked for among them all."""
-    if recorded.startswith("~user/"):
-        rest = recorded.removeprefix("~user/")
-        homes = [*(above for above in sweep.folder.parents), *Path("/home").glob("*")]
-        return next((home / rest for home in homes if os.path.exists(home / rest)), Path(recorded))  # noqa: PTH110
-    return expand_home(recorded)
+def _describe(outcome: Outcome) -> str:
+    if outcome.fault or not outcome.record:
+        return f"{outcome.cell.label} failed."
+    summary = outcome.record.summary
+    figures = [f"{headline.symbol} {headline.text(headline.value(summary))}" for headline in HEADLINES.values()]
+    return f"{outcome.cell.label}: {', '.join(figures)}."

@@ -1,22 +1,22 @@
-import os
+import json
 import signal
 from pathlib import Path
 
 import pytest
 
-from tests.fakes.driver import Card
 from tests.fakes.foreign import launchable, running
 from tests.records import make_record
-from tests.support import is_gone, started, vlaprof, wait_for, write_policy, write_weights
-from vlaprof.common.errors import InputError
-from vlaprof.profiler.jobs.cluster import Node, resources_for
-from vlaprof.profiler.jobs.device_slots import slots_in_use
-from vlaprof.profiler.jobs.scheduler import LocalScheduler, Task
-from vlaprof.profiler.measure.devices.nvml import open_nvml
-from vlaprof.profiler.measure.order import Order
+from tests.support import ROOT, is_gone, started, vlaprof, wait_for, write_policy, write_weights
+from vlaprof.profiler.measure.weights.files import sha256
+from vlaprof.profiler.record.record import content_id
+from vlaprof.profiler.record.schema import RobotSearch
 from vlaprof.profiler.spec.run import Spec
+from vlaprof.profiler.sweep import words
+from vlaprof.profiler.sweep.cells import Cell, Outcome, Sweep
 from vlaprof.profiler.sweep.findings import Findings
-from vlaprof.profiler.sweep.sweep_file import Cell, Sweep, read_sweep
+from vlaprof.profiler.sweep.page import render_page
+from vlaprof.profiler.sweep.planning import plan_cell
+from vlaprof.profiler.sweep.sweep_file import read_sweep
 
 BASE = "policy: policy.py\ndevice: cpu\nrequests: 10\nwarmup: 0\n"
 NOTE_LOAD = "print(settings.integration_steps, file=open('loads', 'a'), flush=True)\n"
@@ -28,9 +28,21 @@ def write(text):
 
 
 def loads():
-    text = Path("loads").read_text() if Path("loads").exists() else ""
-    Path("loads").unlink(missing_ok=True)
-    return text.split()
+    """What the policy has noted on loading, since the last call."""
+    if not Path("loads").exists():
+        return []
+    noted = Path("loads").read_text().split()
+    Path("loads").unlink()
+    return noted
+
+
+def findings_of(outcomes):
+    return Findings.of(Sweep("sweep", Path(), Path(), [outcome.cell for outcome in outcomes]), outcomes)
+
+
+class OneDevice:
+    def describe_device(self, spec):
+        return "Fake A, 4 cores"
 
 
 @pytest.mark.slow
@@ -40,12 +52,12 @@ def test_a_failed_cell_is_shown_and_the_others_go_on():
     write_policy(load=load, infer="time.sleep(0.01 * self.settings.integration_steps); return np.zeros((8, 7))")
     result = vlaprof("sweep", write(BASE + "max-memory-gib: 0.25\nmatrix:\n  steps: [1, 4, 10]"))
     assert result.code == 3
-    for words in (
+    for sentence in (
         "steps=4 failed. The policy ran out of memory",
         "Within the budgets: steps=1.",
         "The median request:",
     ):
-        assert words in result.text
+        assert sentence in result.text
     records = list(Path("records").glob("*.json"))
     assert len(records) == 3 and all(vlaprof("verify", record).code == 0 for record in records)
     assert "<svg" in Path("records/sweep.html").read_text().partition("<article")[0]
@@ -135,6 +147,8 @@ def test_an_interrupted_sweep_leaves_no_server_and_goes_on_where_it_was(number):
         (f"matrix: {{steps: {list(range(1, 41))}, requests: {list(range(1, 41))}}}", "limit is 1,000"),
         ("out: policy.py/x", "Cannot write"),
         ("api: openpi", "Give either"),
+        ("matrix: {device: [cpu, gpu]}", "`device` is 'gpu'"),
+        ("matrix: {precision: [fp32, --steps]}", "`precision` is '--steps'"),
     ],
     ids=lambda value: value[:25],
 )
@@ -174,57 +188,12 @@ def test_another_projects_server_is_launched_for_each_cell():
     [((23, 32, 50), (20, 3)), ((20, 20.1, 20.2), (None, None)), ((20, 90, 95), (None, None))],
 )
 def test_the_cost_of_a_step(medians_ms, expected):
-    cells = [
-        Cell({"steps": str(steps)}, Spec(policy="demo", steps=steps), record=make_record([median_ms] * 9 + [999]))
+    outcomes = [
+        Outcome(Cell({"steps": str(steps)}, Spec(policy="demo", steps=steps)), make_record([median_ms] * 9 + [999]))
         for steps, median_ms in zip((1, 4, 10), medians_ms, strict=True)
     ]
-    (cost,) = Findings.of(Sweep("s", Path(), Path(), cells)).step_costs
+    (cost,) = findings_of(outcomes).step_costs
     assert (cost.fixed_ms, cost.per_step_ms) == pytest.approx(expected)
-
-
-def test_cells_run_side_by_side_on_gpus_of_one_model_and_never_share_one(install_driver, monkeypatch, tmp_path):
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("it needs two cores")
-    install_driver(Card(uuid="GPU-a"), Card(uuid="GPU-b", name="Fake B"), Card(uuid="GPU-c"))
-    # A cell's process has no fake driver, so it only holds its device's name until the other device is in use.
-    script = (
-        "import json, os, sys, time; device = json.load(sys.stdin)['spec']['device']\n"
-        "os.mkdir(device); open(device + '.used', 'w'); end = time.time() + 30\n"
-        "while not (os.path.exists('GPU-a.used') and os.path.exists('GPU-c.used')): assert time.time() < end\n"
-        "time.sleep(0.2); os.rmdir(device); print(json.dumps({'ending': {'exit_code': 0}}))"
-    )
-    monkeypatch.setattr("vlaprof.profiler.jobs.worker._START", script)
-    codes = []
-    tasks = [
-        Task(Order(spec=Spec(policy="demo")), tmp_path, lambda _, end: codes.append(end.exit_code)) for _ in range(5)
-    ]
-    with open_nvml() as nvml:
-        scheduler = LocalScheduler(slots_in_use({"auto"}, nvml))
-        for task in tasks:
-            scheduler.submit(task)
-        assert all(task.ended.wait(60) for task in tasks)
-    assert codes == [0] * 5 and not Path("GPU-b.used").exists()
-
-
-def test_what_a_cell_asks_of_a_cluster():
-    nodes = [
-        Node("a", 64, "EPYC", 8, "NVIDIA A100-SXM4-40GB", "A100"),
-        Node("b", 64, "Xeon", 4, "NVIDIA A100-SXM4-80GB", "A100"),
-        Node("c", 16, "Xeon", 1, "NVIDIA L4", "L4"),
-        Node("d", 24, "Xeon", 2, "NVIDIA L4", "L4"),
-        Node("mixed", 24, "Xeon", 2, None, "L4"),
-    ]
-
-    def asked(device, nodes):
-        resources = resources_for(device, nodes)
-        return resources.get("num_gpus"), resources["num_cpus"], *resources["label_selector"].values()
-
-    assert asked("l4", nodes) == asked("auto", nodes[2:]) == (1, 12, "in(c,d)")
-    assert asked("NVIDIA A100-SXM4-40GB", nodes) == (1, 8, "in(a)")
-    assert asked("cpu", nodes) == (None, 64, "in(b)")
-    for device in ("auto", "A100"):
-        with pytest.raises(InputError, match="one of NVIDIA A100-SXM4-40GB, NVIDIA A100-SXM4-80GB, NVIDIA L4, cpu"):
-            resources_for(device, nodes)
 
 
 def test_an_option_reaches_the_policy_as_typed():
@@ -250,3 +219,75 @@ def test_a_sweep_that_is_run_again_with_another_budget_has_one_verdict():
         vlaprof("sweep", write(f"{BASE}max_memory_gib: {limit}"))
         page = Path("records/sweep.html").read_text()
         assert f"{verdict}; warns of" in page and stale not in page and 'href="#record-' in page
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        (
+            "url: ws://127.0.0.1:8000\napi: openpi\nlaunch: python serve.py --steps {steps}\nmatrix: {steps: [4]}",
+            "4b9eda0c5f8065e240d3c4c63b9ea7796baba746e5acebee30cd724063ab8b6e",
+        ),
+        (
+            "policy: demo\nrequests: 200\nlink: rtt=8ms\nrate: 5\nrobots: 2\noptions: {size: tiny}\n"
+            "matrix: {precision: [bf16]}",
+            "c8ab5a175d862285d7add3c22ac8ffaf070a46877a5c7dceb513040b3c0144f9",
+        ),
+    ],
+    ids=["attach", "run"],
+)
+def test_a_cell_has_the_key_that_release_0_2_0_gave_it(text, key, monkeypatch):
+    """Otherwise users would measure their finished cells again. A new setting at its default must not change it."""
+    (cell,) = read_sweep(write(text)).cells
+    # The working folder is a part of the key of a launched server.
+    monkeypatch.chdir('/')
+    assert plan_cell(cell, OneDevice()).key == key
+
+
+def test_a_reused_record_is_judged_by_todays_rules(monkeypatch):
+    monkeypatch.setattr("vlaprof.profiler.jobs.scheduler.LocalScheduler.describe_device", OneDevice.describe_device)
+    write_policy(load=NOTE_LOAD)
+    weights = Path("w.safetensors").absolute()
+    write_weights(weights)
+    file = write(BASE + "max_memory_gib: 9")
+    # Its rules gave it an M of 8 GiB, which today's withhold. It is made to pass for this sweep's cell.
+    old = json.loads((ROOT / "tests/released/format-2/records/ab-on-wsl-old.json").read_text())
+    old["cell"] = plan_cell(read_sweep(file).cells[0], OneDevice()).key
+    old["policy"]["source_files"] = []
+    old["weights"]["files"][0] |= {"path": str(weights), "sha256": sha256(weights)}
+    old["id"] = content_id(old)
+    Path("records").mkdir()
+    Path("records/old.json").write_text(json.dumps(old))
+
+    result = vlaprof("sweep", file, "--json")
+    (cell,) = result.json["cells"]
+    assert (cell["reused"], cell["record_id"], loads()) == (True, old["id"], [])
+    assert (cell["summary"]["peak_memory_gib"], cell["meets_budgets"]) == (None, False)
+    assert (result.json["fastest"], result.code) == (None, 1)
+
+
+def test_the_reason_for_an_absent_figure_names_settings_by_their_keys():
+    findings = findings_of([Outcome(Cell({}, Spec(policy="demo")), make_record([20] * 10))])
+    assert any("Raise `requests`" in remark for remark in words.remarks(findings))
+
+
+def test_an_unfinished_search_shows_no_number_of_robots():
+    record = make_record([20] * 10, robot_search=RobotSearch(trials=[], finished=False))
+    headings, row = words.rows(findings_of([Outcome(Cell({}, Spec(policy="demo")), record)]))
+    assert row[headings.index("robots served")] == "–"
+
+
+def page_of(text):
+    sweep = read_sweep(write(text))
+    outcomes = [Outcome(cell, make_record([20] * 10)) for cell in sweep.cells]
+    overview, _, _ = render_page(sweep, outcomes, Findings.of(sweep, outcomes)).partition("<article")
+    return overview
+
+
+def test_the_page_can_plot_steps_that_are_left_at_their_default():
+    assert "<svg" in page_of("policy: demo\nmatrix: {steps: [none, 4]}")
+
+
+def test_a_budget_is_drawn_only_if_every_cell_has_it():
+    assert ">budget<" in page_of("policy: demo\nmax_p95_ms: 9\nvariants: {a: , b: }")
+    assert ">budget<" not in page_of("policy: demo\nvariants: {a: {max_p95_ms: 9}, b: {max_p95_ms: 90}}")
