@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,14 @@ from vlaprof.common.errors import InputError
 
 _SEPARATORS = (",", ";", "\t", "|")
 _MOST_TITLE_ROWS = 30
+_MOST_CHARACTERS_SEARCHED = 2**16
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    index: int
+    """How many rows are above it."""
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -19,6 +28,7 @@ def read_text(path: Path, most_bytes: int) -> str:
             content = file.read(most_bytes + 1)
         if len(content) > most_bytes:
             raise InputError(f"{path} is larger than {most_bytes // 2**20} MiB, the limit for such a file.")
+        # UTF-16 has zero bytes, and may otherwise pass for UTF-8.
         if b"\0" in content[:100]:
             raise UnicodeError
         return content.decode("utf-8-sig")
@@ -32,6 +42,17 @@ def column_key(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
 
 
+def tidied(cell: str) -> str:
+    """The cell's text with single spaces, and without the invisible ones that pasting brings."""
+    return " ".join(cell.replace("\N{ZERO WIDTH SPACE}", "").split())
+
+
+def refuse_repeated_columns(keys: Sequence[str], source: str) -> None:
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InputError(f"{source}, column {key}: it is there twice.")
+
+
 def raw_rows(text: str, separator: str, source: str) -> Iterator[list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
@@ -40,16 +61,17 @@ def raw_rows(text: str, separator: str, source: str) -> Iterator[list[str]]:
         raise InputError(f"{source}, line {reader.line_num}: {error}.") from error
 
 
-def find_header(text: str, source: str, known: Collection[str], needed: Collection[str]) -> tuple[str, int]:
-    """The separator and the row that give the most known columns, with one of the needed among them."""
-    candidates = [
-        (len(keys & set(known)), -index, separator)
-        for separator in _SEPARATORS
-        for index, row in enumerate(islice(raw_rows(text[: 2**16], separator, source), _MOST_TITLE_ROWS))
-        if (keys := set(map(column_key, row))) & set(needed)
-    ]
-    if not candidates:
-        start = " ".join(text.lstrip()[:200].partition("\n")[0].split())
+def find_header(text: str, source: str, known: Collection[str], needed: Collection[str]) -> Header:
+    """The row with the most known columns, among those that have one of the needed. Of equals, the highest wins."""
+    known_counts = {}
+    for separator in _SEPARATORS:
+        rows = raw_rows(text[:_MOST_CHARACTERS_SEARCHED], separator, source)
+        for index, row in enumerate(islice(rows, _MOST_TITLE_ROWS)):
+            keys = {column_key(cell) for cell in row}
+            if keys.intersection(needed):
+                known_counts[Header(separator, index)] = len(keys.intersection(known))
+    if not known_counts:
+        first_line, _, _ = text.lstrip()[:200].partition("\n")
+        start = " ".join(first_line.split())
         raise InputError(f"{source} has no header with the column `{'` or `'.join(needed)}`. It starts with: {start}")
-    _, index, separator = max(candidates, key=lambda candidate: candidate[:2])
-    return separator, -index
+    return max(known_counts, key=lambda header: (known_counts[header], -header.index))

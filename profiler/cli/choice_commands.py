@@ -112,9 +112,10 @@ def scorecard(
     from vlaprof.profiler.cli.scorecard_view import print_scorecard, scorecard_markdown
     from vlaprof.profiler.record.scoring import load_scoring
     from vlaprof.profiler.report.html import write_page
-    from vlaprof.profiler.scorecard import layout
     from vlaprof.profiler.scorecard.card import Screen, make_scorecard, with_profiles
     from vlaprof.profiler.scorecard.deployment import Pick
+    from vlaprof.profiler.scorecard.export import to_csv
+    from vlaprof.profiler.scorecard.page import to_html
     from vlaprof.profiler.scorecard.reading import read_table
 
     options.require_one_format(json=as_json, markdown=markdown, csv=as_csv)
@@ -124,9 +125,9 @@ def scorecard(
     screen = Screen(interface, max_h200_hours, min_p, max_p95_ms, max_memory_gib, min_d)
     card = make_scorecard(table, records, Pick(device, precision, memory_basis), screen)
     if html:
-        write_page(html, lambda: layout.to_html(card))
+        write_page(html, lambda: to_html(card))
     if as_csv:
-        print(layout.to_csv(card), end="")
+        print(to_csv(card), end="")
     elif as_json:
         print(card.model_dump_json(indent=1))
     elif markdown:

@@ -1,15 +1,16 @@
 """A unit's capability P: from its counts for RoboTwin's two scenes, or from a file of episodes' results."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from vlaprof.common.folders import expand_home
 from vlaprof.profiler.scorecard.units import SCENES, Unit
-from vlaprof.profiler.success.rates import judge_files, wilson_percent
+from vlaprof.profiler.success.rates import judge_files
 from vlaprof.profiler.success.reading import CALVIN_CHAIN
+from vlaprof.profiler.success.summary import Rate, Success, wilson_percent
 
 ROBOTWIN = "RoboTwin"
 
@@ -23,53 +24,80 @@ class Scene(BaseModel):
 
 @dataclass(frozen=True)
 class Capability:
-    scenes: dict[str, Scene]
-    percent: float | None
-    coverage: float
-    owed: str
+    scenes: dict[str, Scene] = field(default_factory=dict)
+    percent: float | None = None
+    coverage: float = 0
+    """The share of what P needs that is measured."""
+    owed: str = ""
+    """What must still be measured, if there is no P."""
     note: str | None = None
 
 
 def capability_of(unit: Unit, folder: Path) -> Capability:
     if not unit.results:
-        counts = {name.title(): unit.counts(name) for name in SCENES}
-        return _of_two_scenes(
-            {
-                name: Scene(success=won, episodes=count, pct=100 * won / count, wilson95=wilson_percent(won, count))
-                for name, (won, count) in counts.items()
-                if won is not None and count
-            }
-        )
-    is_file = (unit.criterion or "").endswith((".yaml", ".yml"))
-    found = judge_files([folder / expand_home(unit.results)], folder / str(unit.criterion) if is_file else None)
+        return _of_two_scenes(_counted_scenes(unit))
+    criterion_file = None
+    if unit.criterion and unit.criterion.endswith((".yaml", ".yml")):
+        criterion_file = folder / unit.criterion
+    found = judge_files([folder / expand_home(unit.results)], criterion_file)
+    benchmark = (unit.benchmark or "").casefold()
+
     if found.functional_check:
-        return Capability({}, None, 0, f"More episodes: the {found.episodes} in its results are a functional check.")
+        return Capability(owed=f"More episodes: the {found.episodes} in its results are a functional check.")
     if found.successes is None:
-        return Capability({}, None, 0, "A `time` for its results, whose repeated episodes disagree.")
-    if found.chain:
-        shares = found.chain.at_least_pct or []
-        # Where no chain got to its end, the results do not show how long one is.
-        length = CALVIN_CHAIN if "calvin" in (unit.benchmark or "").casefold() else len(shares) * bool(shares[-1])
-        if not length:
-            return Capability({}, None, 0, "A chain that got to its end, to show how many tasks one has.")
-        return Capability({}, math.fsum(shares) / max(length, len(shares)), 1, "")
-    scenes = {
-        name.title(): Scene(
-            success=rate.successes or 0,
-            episodes=rate.episodes,
-            pct=rate.macro_pct or 0,
-            wilson95=rate.macro_wilson95 or (0, 0),
-        )
-        for name, rate in (found.by.get("scene") or {"all": found}).items()
-    }
-    is_robotwin = (unit.benchmark or "").casefold().startswith(ROBOTWIN.casefold())
-    whole = _of_two_scenes(scenes) if is_robotwin else Capability(scenes, found.macro_pct, 1, "")
-    repeats = f"{found.disagreeing:,} repeated episodes disagree, and the newest counts." * bool(found.disagreeing)
-    return replace(whole, note=" ".join(filter(None, [repeats, *found.notes])) or None)
+        return Capability(owed="A `time` for its results, whose repeated episodes disagree.")
+    if found.chain and found.chain.at_least_pct:
+        return _of_chains(found.chain.at_least_pct, benchmark)
+
+    rates = found.by.get("scene") or {"all": found}
+    scenes = {name.title(): _scene_of(rate) for name, rate in rates.items()}
+    if benchmark.startswith(ROBOTWIN.casefold()):
+        return replace(_of_two_scenes(scenes), note=_note_on(found))
+    return Capability(scenes, percent=found.macro_pct, coverage=1, note=_note_on(found))
+
+
+def _counted_scenes(unit: Unit) -> dict[str, Scene]:
+    scenes = {}
+    for name in SCENES:
+        successes, episodes = unit.counts(name)
+        if successes is not None and episodes:
+            scenes[name.title()] = Scene(
+                success=successes,
+                episodes=episodes,
+                pct=100 * successes / episodes,
+                wilson95=wilson_percent(successes, episodes),
+            )
+    return scenes
+
+
+def _scene_of(rate: Rate) -> Scene:
+    # Where the whole has a rate, no repeats are undecided, and so each scene has one too.
+    assert rate.successes is not None and rate.macro_pct is not None and rate.macro_wilson95 is not None
+    return Scene(success=rate.successes, episodes=rate.episodes, pct=rate.macro_pct, wilson95=rate.macro_wilson95)
 
 
 def _of_two_scenes(scenes: dict[str, Scene]) -> Capability:
     names = [name.title() for name in SCENES]
     lacking = [name for name in names if name not in scenes]
-    percent = None if lacking else math.fsum(scenes[name].pct for name in names) / 2
-    return Capability(scenes, percent, 1 - len(lacking) / 2, f"{' and '.join(lacking)} episodes.")
+    if lacking:
+        return Capability(scenes, coverage=1 - len(lacking) / len(names), owed=f"{' and '.join(lacking)} episodes.")
+    return Capability(scenes, percent=math.fsum(scenes[name].pct for name in names) / len(names), coverage=1)
+
+
+def _of_chains(at_least_pct: list[float], benchmark: str) -> Capability:
+    """P is the mean length of the chains, as a percentage of a whole one."""
+    if "calvin" in benchmark:
+        full_length = max(CALVIN_CHAIN, len(at_least_pct))
+    elif at_least_pct[-1] > 0:
+        full_length = len(at_least_pct)
+    else:
+        return Capability(owed="A chain that got to its end, to show how many tasks one has.")
+    return Capability(percent=math.fsum(at_least_pct) / full_length, coverage=1)
+
+
+def _note_on(found: Success) -> str | None:
+    notes = []
+    if found.disagreeing:
+        notes.append(f"{found.disagreeing:,} repeated episodes disagree, and the newest counts.")
+    notes += found.notes
+    return " ".join(notes) or None

@@ -1,7 +1,8 @@
-"""The whole scorecard, without the units that cannot serve."""
+"""The whole scorecard, and the screen that leaves out the units that miss a limit."""
 
 import os
 import re
+import string
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,10 @@ from vlaprof.common.validation import suggest
 from vlaprof.profiler.scorecard.deployment import Pick, find_deployments
 from vlaprof.profiler.scorecard.scores import ScoredUnit, score_unit
 from vlaprof.profiler.scorecard.units import Table, check_profile
+
+# Rounded, so that a P of exactly the limit is not lost to floating point.
+_COMPARED_DECIMALS = 9
+_MOST_INTERFACES_SHOWN = 6
 
 
 class Reason(BaseModel):
@@ -33,31 +38,47 @@ class Screen:
     min_d: float | None = None
 
     def reasons(self, unit: ScoredUnit) -> Iterator[Reason]:
-        if self.interface and unit.interface is None:
-            yield Reason(limit="interface", kind="not_measured", detail="its interface is not stated")
-        elif self.interface and _word(self.interface) != _word(unit.interface or ""):
-            detail = f"its interface is {unit.interface}, not {self.interface}"
-            yield Reason(limit="interface", kind="other_interface", detail=detail)
-        for key, title, value in (
-            ("max_h200_hours", "H200 time", unit.gpu_hours),
-            ("min_p", "P", unit.scores["P"]),
-            ("max_p95_ms", "L95", unit.latency_p95_ms),
-            ("max_memory_gib", "M", unit.peak_memory_gib),
-            ("min_d", "D", unit.scores["D"]),
-        ):
-            if (limit := getattr(self, key)) is None:
-                continue
-            if value is None:
-                yield Reason(limit=key, kind="not_measured", detail=f"{title} is not measured")
-            # Rounded, so that a P of exactly the limit is not lost to floating point.
-            elif key.startswith("min") and round(value, 9) < limit:
-                yield Reason(limit=key, kind="too_low", detail=f"{title} is too low ({value:.5g} < {limit:g})")
-            elif key.startswith("max") and round(value, 9) > limit:
-                yield Reason(limit=key, kind="too_large", detail=f"{title} is too large ({value:.5g} > {limit:g})")
+        """Why the unit is left out. Nothing if it passes."""
+        if self.interface:
+            yield from _require_interface(self.interface, unit.interface)
+        yield from _require_at_most("max_h200_hours", self.max_h200_hours, "H200 time", unit.gpu_hours)
+        yield from _require_at_least("min_p", self.min_p, "P", unit.scores["P"])
+        yield from _require_at_most("max_p95_ms", self.max_p95_ms, "L95", unit.latency_p95_ms)
+        yield from _require_at_most("max_memory_gib", self.max_memory_gib, "M", unit.peak_memory_gib)
+        yield from _require_at_least("min_d", self.min_d, "D", unit.scores["D"])
 
 
-def _word(interface: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", interface).casefold())
+def _require_interface(wanted: str, interface: str | None) -> Iterator[Reason]:
+    if interface is None:
+        yield Reason(limit="interface", kind="not_measured", detail="its interface is not stated")
+    elif _letters_and_digits(interface) != _letters_and_digits(wanted):
+        yield Reason(limit="interface", kind="other_interface", detail=f"its interface is {interface}, not {wanted}")
+
+
+def _letters_and_digits(text: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _require_at_most(key: str, limit: float | None, title: str, value: float | None) -> Iterator[Reason]:
+    if limit is None:
+        return
+    if value is None:
+        yield _not_measured(key, title)
+    elif round(value, _COMPARED_DECIMALS) > limit:
+        yield Reason(limit=key, kind="too_large", detail=f"{title} is too large ({value:.5g} > {limit:g})")
+
+
+def _require_at_least(key: str, limit: float | None, title: str, value: float | None) -> Iterator[Reason]:
+    if limit is None:
+        return
+    if value is None:
+        yield _not_measured(key, title)
+    elif round(value, _COMPARED_DECIMALS) < limit:
+        yield Reason(limit=key, kind="too_low", detail=f"{title} is too low ({value:.5g} < {limit:g})")
+
+
+def _not_measured(key: str, title: str) -> Reason:
+    return Reason(limit=key, kind="not_measured", detail=f"{title} is not measured")
 
 
 class LeftOut(ScoredUnit):
@@ -81,7 +102,8 @@ def with_profiles(table: Table, given: Sequence[str]) -> Table:
     for text in given:
         name, equals, weights = text.rpartition("=")
         if equals or "," in text:
-            profiles[name or "own"] = check_profile(name or "own", weights.split(","))
+            name = name or "own"
+            profiles[name] = check_profile(name, weights.split(","))
         elif text in table.profiles:
             profiles[text] = table.profiles[text]
         else:
@@ -90,48 +112,78 @@ def with_profiles(table: Table, given: Sequence[str]) -> Table:
 
 
 def make_scorecard(table: Table, records: Path | None, pick: Pick, screen: Screen) -> Scorecard:
-    found = find_deployments(table.units, records, pick)
+    deployments = find_deployments(table.units, records, pick)
     out = _without_home(records or Path("records"))
-    scored = [score_unit(u, table, found.records.get(u.id), found.reasons.get(u.id), out) for u in table.units]
+    scored = [
+        score_unit(unit, table, deployments.records.get(unit.id), deployments.reasons.get(unit.id), out)
+        for unit in table.units
+    ]
     groups = _assign_p_groups(scored)
-    reasons = {unit.id: list(screen.reasons(unit)) for unit in scored}
-    shared = [f"{name} was measured on a shared GPU." for name, r in found.records.items() if r.workload.shared_gpu]
+
+    kept = []
+    left_out = []
+    for unit in scored:
+        reasons = list(screen.reasons(unit))
+        if reasons:
+            left_out.append(LeftOut(**dict(unit), reasons=reasons))
+        else:
+            kept.append(unit)
     return Scorecard(
-        units=[unit for unit in scored if not reasons[unit.id]],
-        left_out=[LeftOut(**dict(unit), reasons=reasons[unit.id]) for unit in scored if reasons[unit.id]],
+        units=kept,
+        left_out=left_out,
         profiles=dict(table.profiles),
-        deployment_basis=found.basis._asdict() if found.basis else None,
+        deployment_basis=deployments.basis._asdict() if deployments.basis else None,
         p_groups=groups,
         gates=_gates(scored, screen),
-        notes=[*table.notes, *found.notes, *shared],
+        notes=[*table.notes, *deployments.notes],
     )
 
 
 def _without_home(folder: Path) -> str:
-    """A scorecard gets shared, and its commands are run from the same place."""
-    return os.path.relpath(folder) if folder.is_absolute() and folder.is_relative_to(Path.home()) else str(folder)
+    """A scorecard gets shared, so its commands must not show the user's home folder."""
+    if folder.is_absolute() and folder.is_relative_to(Path.home()):
+        return os.path.relpath(folder)
+    return str(folder)
 
 
 def _assign_p_groups(units: list[ScoredUnit]) -> dict[str, str]:
-    letters: dict[tuple[str, str | None, str | None], str] = {}
+    """Sets the group of each unit that has success rates, and returns what each group's name stands for."""
+    names: dict[tuple[str, str | None, str | None], str] = {}
+    descriptions = {}
     for unit in units:
-        if unit.scenes or unit.scores["P"] is not None:
-            count = len(letters)
-            letter = chr(ord("a") + count % 26) + (str(count // 26) if count >= 26 else "")
-            unit.p_group = letters.setdefault((unit.benchmark, unit.evaluator, unit.criterion), letter)
-    return {
-        letter: f"{benchmark}, evaluator {evaluator or 'not stated'}"
-        + (f", criterion {criterion}" if criterion else "")
-        for (benchmark, evaluator, criterion), letter in letters.items()
-    }
+        if not unit.scenes and unit.scores["P"] is None:
+            continue
+        conditions = (unit.benchmark, unit.evaluator, unit.criterion)
+        if conditions not in names:
+            name = _group_name(len(names))
+            names[conditions] = name
+            descriptions[name] = _describe_group(unit)
+        unit.p_group = names[conditions]
+    return descriptions
+
+
+def _group_name(index: int) -> str:
+    """a to z, then a1 to z1, and so on."""
+    lap, letter_index = divmod(index, len(string.ascii_lowercase))
+    letter = string.ascii_lowercase[letter_index]
+    return f"{letter}{lap}" if lap else letter
+
+
+def _describe_group(unit: ScoredUnit) -> str:
+    text = f"{unit.benchmark}, evaluator {unit.evaluator or 'not stated'}"
+    if unit.criterion:
+        text += f", criterion {unit.criterion}"
+    return text
 
 
 def _gates(units: list[ScoredUnit], screen: Screen) -> list[str]:
-    interfaces = sorted({unit.interface or "not stated" for unit in units})
+    """What a reader must weigh before any score."""
     if screen.interface:
         interface = f"Only units whose interface is {screen.interface} are kept."
     else:
-        interface = f"The interface must suit the application ({', '.join(interfaces[:6])}); --interface screens by it."
+        interfaces = sorted({unit.interface or "not stated" for unit in units})
+        listed = ", ".join(interfaces[:_MOST_INTERFACES_SHOWN])
+        interface = f"The interface must suit the application ({listed}); --interface screens by it."
     return [
         interface,
         "T counts downstream training on H200 only. Inherited pretraining is in no unit's cost.",

@@ -1,7 +1,7 @@
 """Finds the record that supplies each unit's W, M and L95."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
@@ -31,86 +31,117 @@ class Basis(NamedTuple):
 
 @dataclass(frozen=True)
 class Pick:
+    """The user's choice of a basis, for records that span several."""
+
     device: str | None = None
     precision: str | None = None
     memory_basis: str | None = None
 
     def narrow(self, bases: set[Basis]) -> set[Basis]:
         if self.device:
-            wanted = self.device.casefold()
-            exact = {basis for basis in bases if basis.device.casefold().rpartition(", ")[0] == wanted}
-            bases = exact or {basis for basis in bases if wanted in basis.device.casefold()}
-        precision = precision_name(self.precision) if self.precision else None
-        return {b for b in bases if precision in (None, b.precision) and self.memory_basis in (None, b.memory_basis)}
+            bases = _on_device(self.device.casefold(), bases)
+        if self.precision:
+            bases = {basis for basis in bases if basis.precision == precision_name(self.precision)}
+        if self.memory_basis is not None:
+            bases = {basis for basis in bases if basis.memory_basis == self.memory_basis}
+        return bases
 
 
-@dataclass
+def _on_device(wanted: str, bases: set[Basis]) -> set[Basis]:
+    """A whole model's name wins over a part of one, so that an L4 can be picked beside an L40."""
+    exact = set()
+    for basis in bases:
+        model, _, _ = basis.device.casefold().rpartition(", ")
+        if model == wanted:
+            exact.add(basis)
+    return exact or {basis for basis in bases if wanted in basis.device.casefold()}
+
+
+@dataclass(frozen=True)
 class Deployments:
-    basis: Basis | None = None
-    records: dict[str, Record] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
+    basis: Basis | None
+    records: dict[str, Record]
+    """By the unit's id, and under today's rules."""
+    reasons: dict[str, str]
     """Why a unit that has records gets no D from them."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def find_deployments(units: Sequence[Unit], folder: Path | None, pick: Pick) -> Deployments:
-    found = Deployments()
-    named = _read_named(folder, {unit.id for unit in units}, found.notes) if folder else []
-    usable = [record for record in named if not _unusable(record)]
-    found.basis = _one_basis({Basis.of(record) for record in usable}, pick)
-    for unit in units:
-        own = [record for record in named if record.name == unit.id]
-        newest = next((each for each in own if not _unusable(each) and Basis.of(each) == found.basis), None)
-        if newest and not _disagreement(unit, newest):
-            found.records[unit.id] = newest
-            if own[0].weights.files and _hashes(own[0]) != _hashes(newest):
-                found.notes.append(f"{unit.id} has a newer record, of other weights, which could not be used.")
-        elif newest:
-            found.reasons[unit.id] = _disagreement(unit, newest)
-        elif own:
-            found.reasons[unit.id] = _unusable(own[0]) or f"Its record is of {Basis.of(own[0])}."
-    return found
-
-
-def _read_named(folder: Path, names: set[str], notes: list[str]) -> list[Record]:
-    """Newest first."""
+    if folder is None:
+        return Deployments(basis=None, records={}, reasons={}, notes=[])
     if not folder.is_dir():
         raise InputError(f"--records is {folder}, which is not a folder.")
-    records, damaged = read_folder(folder)
-    notes += [f"Not used: {problem}" for problem in damaged.values()]
-    return [record for record in records if record.name in names]
+    newest_first, damaged = read_folder(folder)
+    unit_ids = {unit.id for unit in units}
+    # The units are ranked against each other, so a figure that today's rules withhold must not count.
+    candidates = [record.under_todays_rules() for record in newest_first if record.name in unit_ids]
+    basis = _one_basis({Basis.of(record) for record in candidates if _why_unusable(record) is None}, pick)
+
+    records = {}
+    reasons = {}
+    notes = [f"Not used: {problem}" for problem in damaged.values()]
+    for unit in units:
+        own = [record for record in candidates if record.name == unit.id]
+        if not own:
+            continue
+        newest = own[0]
+        chosen = _first_usable(own, basis)
+        if chosen is None:
+            reasons[unit.id] = _why_unusable(newest) or f"Its record is of {Basis.of(newest)}."
+            continue
+        mismatch = _size_mismatch(unit, chosen)
+        if mismatch:
+            reasons[unit.id] = mismatch
+            continue
+        records[unit.id] = chosen
+        if newest.weights.files and _hashes(newest) != _hashes(chosen):
+            notes.append(f"{unit.id} has a newer record, of other weights, which could not be used.")
+    notes += [f"{name} was measured on a shared GPU." for name, record in records.items() if record.workload.shared_gpu]
+    return Deployments(basis, records, reasons, notes)
+
+
+def _first_usable(records: Sequence[Record], basis: Basis | None) -> Record | None:
+    for record in records:
+        if _why_unusable(record) is None and Basis.of(record) == basis:
+            return record
+    return None
 
 
 def _hashes(record: Record) -> set[str]:
     return {file.sha256 for file in record.weights.files}
 
 
-def _unusable(record: Record) -> str:
+def _why_unusable(record: Record) -> str | None:
     if record.workload.rate_hz:
         return "Its record was made with --rate, and D takes requests sent back to back."
-    return f"Its record has no D. {record.summary.missing['d_score']}" if record.summary.d_score is None else ""
+    if record.summary.d_score is None:
+        return f"Its record has no D. {record.summary.why_missing('d_score')}"
+    return None
 
 
 def _one_basis(bases: set[Basis], pick: Pick) -> Basis | None:
+    if not bases:
+        return None
     picked = pick.narrow(bases)
-    if len(picked) > 1 or (bases and not picked):
-        problem = (
-            "The records span several conditions, and a table's Ds must share theirs."
-            if picked
-            else "No record matches."
-        )
-        choices = "; ".join(sorted(map(str, picked or bases)))
-        raise InputError(f"{problem} Pick with --device, --precision or --memory-basis from: {choices}.")
-    return next(iter(picked), None)
+    if len(picked) == 1:
+        return picked.pop()
+    if picked:
+        problem = "The records span several conditions, and a table's Ds must share theirs."
+    else:
+        problem = "No record matches."
+    choices = "; ".join(sorted(map(str, picked or bases)))
+    raise InputError(f"{problem} Pick with --device, --precision or --memory-basis from: {choices}.")
 
 
-def _disagreement(unit: Unit, record: Record) -> str:
-    """The table may give the main artifact alone, and may have rounded it."""
+def _size_mismatch(unit: Unit, record: Record) -> str | None:
+    """The table may give the size of the main weights alone, and may have rounded it."""
     if unit.weights_gb is None:
-        return ""
-    rounding_gb = 0.5 * 10.0 ** int(Decimal(repr(unit.weights_gb)).as_tuple().exponent)
-    tolerance_gb = max(0.01 * unit.weights_gb, min(rounding_gb, 0.1 * unit.weights_gb))
+        return None
+    last_digit_gb = 10.0 ** int(Decimal(repr(unit.weights_gb)).as_tuple().exponent)
+    # Half of the last digit, but from 1% to 10% of the size.
+    tolerance_gb = max(0.01 * unit.weights_gb, min(last_digit_gb / 2, 0.1 * unit.weights_gb))
     sizes_gb = [size for size in (record.summary.weights_gb, record.summary.main_weights_gb) if size]
     if any(abs(size - unit.weights_gb) <= tolerance_gb for size in sizes_gb):
-        return ""
+        return None
     return f"The table has {unit.weights_gb:.4g} GB and its record {sizes_gb[0]:.4g} GB, so that is another checkpoint."

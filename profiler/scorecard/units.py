@@ -24,7 +24,7 @@ Flag = Annotated[int, Field(ge=0, le=1)]
 
 
 class Unit(Model):
-    """None is "not measured"."""
+    """A value of None means that it is not measured, or not stated."""
 
     id: Text
     label: Text | None = None
@@ -41,12 +41,13 @@ class Unit(Model):
     randomized_successes: int | None = Field(default=None, ge=0)
     randomized_episodes: int | None = Field(default=None, ge=1, le=10**9)
     h200_hours: float | None = Field(default=None, gt=0)
-    # Nothing is a hundred terabytes, but a size in bytes would look so.
+    # The upper limit refuses a size that was given in bytes.
     weights_gb: float | None = Field(default=None, gt=0, le=100_000)
     value_flags: list[Flag] | None = Field(default=None, min_length=4, max_length=4)
     evidence_flags: list[Flag] | None = Field(default=None, min_length=5, max_length=5)
 
     def counts(self, scene: str) -> tuple[int | None, int | None]:
+        """The scene's successes and episodes."""
         return getattr(self, f"{scene}_successes"), getattr(self, f"{scene}_episodes")
 
 
@@ -61,17 +62,25 @@ class Table:
     """What the files that it names are relative to."""
 
 
-def make_units(rows: Iterable[tuple[str, dict[str, Any]]]) -> list[Unit]:
-    """Each row comes with its place in the file, for messages."""
+@dataclass(frozen=True)
+class Row:
+    place: str
+    """Where it is in its file, such as `row 3`."""
+    values: dict[str, Any]
+
+
+def make_units(rows: Iterable[Row], source: str) -> list[Unit]:
     units: list[Unit] = []
-    places: dict[str, str] = {}
-    for place, values in rows:
-        unit = _make_unit(place, {key: value for key, value in values.items() if value is not None})
-        if places.setdefault(unit.id, place) != place:
-            raise InputError(f"{place}, column id: '{unit.id}' is already in {places[unit.id].rpartition(', ')[2]}.")
+    place_of_id: dict[str, str] = {}
+    for row in rows:
+        where = f"{source}, {row.place}"
+        unit = _make_unit(where, {key: value for key, value in row.values.items() if value is not None})
+        if unit.id in place_of_id:
+            raise InputError(f"{where}, column id: '{unit.id}' is already in {place_of_id[unit.id]}.")
+        place_of_id[unit.id] = row.place
         units.append(unit)
         if len(units) > MOST_UNITS:
-            raise InputError(f"{place}: the limit is {MOST_UNITS:,} units.")
+            raise InputError(f"{where}: the limit is {MOST_UNITS:,} units.")
     return units
 
 
@@ -80,7 +89,10 @@ def _make_unit(place: str, values: dict[str, Any]) -> Unit:
         unit = Unit(**values)
     except ValidationError as error:
         first = error.errors()[0]
-        problem = "it is empty" if first["type"] == "missing" else f"{str(first['input'])[:40]}: {first['msg'].lower()}"
+        if first["type"] == "missing":
+            problem = "it is empty"
+        else:
+            problem = f"{str(first['input'])[:40]}: {first['msg'].lower()}"
         raise InputError(f"{place}, column {first['loc'][0]}: {problem}.") from error
     if unit.results and not unit.benchmark:
         raise InputError(f"{place}, column benchmark: name it, since P compares only within one benchmark.")

@@ -1,6 +1,5 @@
 """Strict success: every requirement holds for several steps in a row."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.model import Model
 from vlaprof.common.validation import explain
 from vlaprof.profiler.spreadsheet import column_key
-from vlaprof.profiler.success.reading import Results, amount, truth
+from vlaprof.profiler.success.results import Results, as_boolean, as_number
 from vlaprof.protocols.protocol import Count
 from vlaprof.protocols.protocol_file import read_mapping
 
@@ -23,18 +22,17 @@ class Range(Model):
 
     @model_validator(mode="after")
     def _check_ends(self) -> "Range":
-        if (self.min is None and self.max is None) or (
-            self.min is not None and self.max is not None and self.min > self.max
-        ):
+        has_no_end = self.min is None and self.max is None
+        is_reversed = self.min is not None and self.max is not None and self.min > self.max
+        if has_no_end or is_reversed:
             raise ValueError("give min, max, or both with min below max")
         return self
 
     def holds(self, text: str) -> bool:
-        return (
-            (-math.inf if self.min is None else self.min)
-            <= amount(text)
-            <= (math.inf if self.max is None else self.max)
-        )
+        value = as_number(text)
+        is_high_enough = self.min is None or value >= self.min
+        is_low_enough = self.max is None or value <= self.max
+        return is_high_enough and is_low_enough
 
 
 class Criterion(Model):
@@ -42,25 +40,51 @@ class Criterion(Model):
     require: dict[str, bool | Range] = Field(min_length=1)
     """The first is the benchmark's own, which needs to hold at one step only."""
 
+    @property
+    def goal(self) -> str:
+        return next(iter(self.require))
+
     def met(self, results: Results) -> list[tuple[bool, ...]]:
         """For each row, whether each requirement holds."""
-        columns = [
-            results.read(column_key(name), wanted.holds)
-            if isinstance(wanted, Range)
-            else [value == wanted for value in results.read(column_key(name), truth)]
-            for name, wanted in self.require.items()
-        ]
+        columns = []
+        for name, wanted in self.require.items():
+            if isinstance(wanted, Range):
+                columns.append(results.read(column_key(name), wanted.holds))
+            else:
+                columns.append([value == wanted for value in results.read(column_key(name), as_boolean)])
         return list(zip(*columns, strict=True))
 
     def missed(self, steps: Sequence[tuple[int, tuple[bool, ...]]]) -> list[str]:
-        """Nothing for a strict success. Otherwise what the episode lacked at its best step."""
-        held, last = 0, None
+        """What an episode lacked at its best step, or nothing for a strict success.
+
+        `steps` has each step's number, in order, with that step's row from `met`.
+        """
+        if self._is_held(steps):
+            return []
+        # Of equally good steps, the last one counts.
+        best = max([met for _, met in reversed(steps)], key=_merit)
+        unmet = [name for name, is_met in zip(self.require, best, strict=True) if not is_met]
+        return unmet or [HOLD]
+
+    def _is_held(self, steps: Sequence[tuple[int, tuple[bool, ...]]]) -> bool:
+        in_a_row = 0
+        last_good_step = None
         for step, met in steps:
-            held, last = (1 + held * (last == step - 1)) * all(met), step
-            if held >= self.hold_steps:
-                return []
-        best = max(reversed([met for _, met in steps]), key=lambda met: (met[0], sum(met)))
-        return [name for name, is_met in zip(self.require, best, strict=True) if not is_met] or [HOLD]
+            if not all(met):
+                continue
+            if last_good_step == step - 1:
+                in_a_row += 1
+            else:
+                in_a_row = 1
+            if in_a_row >= self.hold_steps:
+                return True
+            last_good_step = step
+        return False
+
+
+def _merit(met: tuple[bool, ...]) -> tuple[bool, int]:
+    """A step that meets the goal is better than any that does not. After that, more requirements met is better."""
+    return met[0], met.count(True)
 
 
 def load_criterion(path: Path) -> Criterion:

@@ -2,181 +2,125 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
-
-from pydantic import BaseModel
+from typing import NamedTuple
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.sorting import natural_order
+from vlaprof.profiler.success.chains import judge_chains
 from vlaprof.profiler.success.criterion import load_criterion
-from vlaprof.profiler.success.episodes import GROUPS, Episodes, Key, count_once
+from vlaprof.profiler.success.episodes import Episodes, Key, count_once, join_name
 from vlaprof.profiler.success.reading import read_results
+from vlaprof.profiler.success.summary import LEAST_EPISODES, LostEpisode, Rate, Success, wilson_percent
 
-_Z = 1.959963984540054
-_LEAST_EPISODES, _LEAST_SINGLE_EPISODES = 30, 100
-_Counts = Mapping[tuple[str, ...], Counter[bool | None]]
-"""The outcomes for each suite, scene, category and task."""
+_LEAST_EPISODES_AT_ONE_A_TASK = 100
 
 
-class Rate(BaseModel):
-    """The nulls are for repeats that disagree, with no time to decide between them."""
-
-    successes: int | None
-    episodes: int
-    micro_pct: float | None = None
-    """Over all the episodes."""
-    wilson95: tuple[float, float] | None = None
-    macro_pct: float | None = None
-    """The mean over the tasks in each scene, and then over the scenes."""
-    macro_wilson95: tuple[float, float] | None = None
-    """For the number of episodes that so unequal a weighting is worth."""
+class _Task(NamedTuple):
+    suite: str
+    scene: str
+    category: str
+    task: str
 
 
-class Chain(BaseModel):
-    sequences: int
-    at_least_pct: list[float] | None
-    at_least_wilson95: list[tuple[float, float]] | None
-    mean_length: float | None
-    mean_length_bounds: tuple[float, float] | None
-
-
-class LostEpisode(BaseModel):
-    episode: str
-    missed: list[str]
-
-
-class Success(Rate):
-    bounds_pct: tuple[float, float] | None = None
-    """With every repeat that disagrees counted as a failure, and as a success."""
-    repeated: int = 0
-    disagreeing: int = 0
-    functional_check: bool = False
-    """Too few episodes for the figures to be called a rate."""
-    by: dict[str, dict[str, Rate]] = {}
-    chain: Chain | None = None
-    momentary: Rate | None = None
-    """Under a criterion: by its first requirement alone, at any step."""
-    lost: list[LostEpisode] = []
-    """The momentary successes that are no strict ones."""
-    notes: list[str] = []
-
-
-def wilson_percent(successes: float, episodes: float) -> tuple[float, float]:
-    share, prior = successes / episodes, _Z**2 / episodes
-    centre, reach = share + prior / 2, _Z * math.sqrt(max(0, share * (1 - share)) / episodes + prior / episodes / 4)
-    return max(0.0, 100 * (centre - reach) / (1 + prior)), min(100.0, 100 * (centre + reach) / (1 + prior))
+_Outcomes = Counter[bool | None]
 
 
 def judge_files(paths: Sequence[Path], criterion_file: Path | None = None) -> Success:
     criterion = load_criterion(criterion_file) if criterion_file else None
     tables = [read_results(path) for path in paths]
-    if len(kinds := {"sequence" in table.columns for table in tables}) > 1:
+    holds_chains = tables[0].holds_chains
+    if any(table.holds_chains != holds_chains for table in tables):
         raise InputError("Some of the files hold chains and others single episodes. Give them separately.")
     episodes = count_once(tables, criterion)
-    found = _of_chains(episodes) if kinds.pop() else _of_episodes(episodes)
-    found.repeated, found.disagreeing = episodes.repeated, len(episodes.disputed)
-    found.notes += [note for table in tables for note in table.notes]
+
+    found = judge_chains(episodes) if holds_chains else _judge_episodes(episodes)
+    found.repeated = episodes.repeated
+    found.disagreeing = len(episodes.disputed)
+    found.notes += episodes.notes
     if criterion:
-        goal = next(iter(criterion.require))
-        reached = {key: goal not in episodes.missed.get(key, ()) for key in episodes.outcomes}
-        found.momentary = _rate(_counted(reached))
-        lost = (key for key, outcome in episodes.outcomes.items() if reached[key] and outcome is False)
-        found.lost = [LostEpisode(episode=_name(key), missed=list(episodes.missed[key])) for key in lost]
+        reached_goal = {key: criterion.goal not in episodes.missed.get(key, ()) for key in episodes.outcomes}
+        found.momentary = _rate(_count_by_task(reached_goal))
+        found.lost = [
+            LostEpisode(episode=join_name(key), missed=list(episodes.missed[key]))
+            for key, outcome in episodes.outcomes.items()
+            if reached_goal[key] and outcome is False
+        ]
     return found
 
 
-def _name(parts: Sequence[str]) -> str:
-    return " / ".join(filter(None, parts))
+def _judge_episodes(episodes: Episodes) -> Success:
+    counts = _count_by_task(episodes.outcomes)
+    total = len(episodes.outcomes)
+    least = _LEAST_EPISODES_AT_ONE_A_TASK if total == len(counts) else LEAST_EPISODES
+    return Success(
+        **dict(_rate(counts)),
+        bounds_pct=_bounds_percent(episodes),
+        functional_check=total < least,
+        by=_rates_by_group(counts),
+    )
 
 
-def _counted(outcomes: Mapping[Key, bool | None]) -> _Counts:
-    counts: dict[tuple[str, ...], Counter[bool | None]] = defaultdict(Counter)
-    for (task, outcome), count in Counter((key[:4], outcome) for key, outcome in outcomes.items()).items():
-        counts[task][outcome] = count
+def _bounds_percent(episodes: Episodes) -> tuple[float, float] | None:
+    if not episodes.disputed:
+        return None
+    total = len(episodes.outcomes)
+    undisputed_successes = sum(
+        1 for key, success in episodes.outcomes.items() if success and key not in episodes.disputed
+    )
+    return 100 * undisputed_successes / total, 100 * (undisputed_successes + len(episodes.disputed)) / total
+
+
+def _count_by_task(outcomes: Mapping[Key, bool | None]) -> dict[_Task, _Outcomes]:
+    tally = Counter((key[:-1], outcome) for key, outcome in outcomes.items())
+    counts: dict[_Task, _Outcomes] = defaultdict(Counter)
+    for (task, outcome), count in tally.items():
+        counts[_Task(*task)][outcome] = count
     return counts
 
 
-def _rate(counts: _Counts) -> Rate:
-    scenes: dict[str, dict[tuple[str, str], list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
-    for (suite, scene, _, task), each in counts.items():
-        tally = scenes[scene][suite, task]
-        tally[0], tally[1] = tally[0] + each[True], tally[1] + each.total()
-    tasks = [(1 / len(scenes) / len(scene), *tally) for scene in scenes.values() for tally in scene.values()]
-    successes, episodes = (int(sum(task[place] for task in tasks)) for place in (1, 2))
-    if any(each[None] for each in counts.values()):
+def _rate(counts: Mapping[_Task, _Outcomes]) -> Rate:
+    episodes = sum(outcomes.total() for outcomes in counts.values())
+    if any(outcomes[None] for outcomes in counts.values()):
         return Rate(successes=None, episodes=episodes)
-    macro = math.fsum(weight * won / count for weight, won, count in tasks)
-    worth = 1 / math.fsum(weight**2 / count for weight, _, count in tasks)
+    successes = sum(outcomes[True] for outcomes in counts.values())
+    weighted = _weigh_tasks(counts)
+    macro_share = math.fsum(weight * outcomes[True] / outcomes.total() for weight, outcomes in weighted)
+    effective_episodes = 1 / math.fsum(weight**2 / outcomes.total() for weight, outcomes in weighted)
     return Rate(
         successes=successes,
         episodes=episodes,
         micro_pct=100 * successes / episodes,
         wilson95=wilson_percent(successes, episodes),
-        macro_pct=100 * macro,
-        macro_wilson95=wilson_percent(macro * worth, worth),
+        macro_pct=100 * macro_share,
+        macro_wilson95=wilson_percent(macro_share * effective_episodes, effective_episodes),
     )
 
 
-def _of_episodes(episodes: Episodes) -> Success:
-    counts, total = _counted(episodes.outcomes), len(episodes.outcomes)
-    found = Success(**dict(_rate(counts)), by=dict(_by_group(counts)))
-    found.functional_check = total < (_LEAST_SINGLE_EPISODES if total == len(counts) else _LEAST_EPISODES)
-    if disputed := episodes.disputed:
-        sure = sum(each[True] for each in counts.values()) - sum(bool(episodes.outcomes[key]) for key in disputed)
-        found.bounds_pct = 100 * sure / total, 100 * (sure + len(disputed)) / total
-    return found
+def _weigh_tasks(counts: Mapping[_Task, _Outcomes]) -> list[tuple[float, _Outcomes]]:
+    """Scenes weigh the same, and so do the tasks of one scene. A task's categories are pooled."""
+    scenes: dict[str, dict[tuple[str, str], _Outcomes]] = defaultdict(lambda: defaultdict(Counter))
+    for task, outcomes in counts.items():
+        scenes[task.scene][task.suite, task.task].update(outcomes)
+    weighted = []
+    for tasks in scenes.values():
+        weight = 1 / len(scenes) / len(tasks)
+        weighted += [(weight, outcomes) for outcomes in tasks.values()]
+    return weighted
 
 
-def _by_group(counts: _Counts) -> Iterator[tuple[str, dict[str, Rate]]]:
-    has_suites = len({key[0] for key in counts}) > 1
-    for place, group in enumerate(GROUPS):
-        members: dict[str, dict[tuple[str, ...], Counter[bool | None]]] = defaultdict(dict)
-        for key, each in counts.items():
-            # Suites number their tasks alike.
-            members[_name((key[0], key[3])) if group == "task" and has_suites else key[place]][key] = each
-        if any(members):
-            yield group, {name or "unstated": _rate(members[name]) for name in sorted(members, key=natural_order)}
-
-
-def _of_chains(episodes: Episodes) -> Success:
-    chains: dict[tuple[str, ...], dict[int, Key]] = defaultdict(dict)
-    for key in episodes.outcomes:
-        chains[key[:4]][int(key[4])] = key
-    first, last = (end(position for chain in chains.values() for position in chain) for end in (min, max))
-    if first not in (0, 1) or last > 1000:
-        raise InputError(f"The positions run from {first} to {last}, and must count the tasks of a chain from 0 or 1.")
-
-    def lengths(outcomes: Mapping[Key, bool | None]) -> list[int]:
-        positions = range(first, last + 2)
-        return [
-            next(at - first for at in positions if at not in chain or not outcomes[chain[at]])
-            for chain in chains.values()
-        ]
-
-    done, longest = lengths(episodes.outcomes), last - first + 1
-    unfinished = [
-        name
-        for (name, chain), count in zip(chains.items(), done, strict=True)
-        if count < longest and first + count not in chain
-    ]
-    if gap := next((name for name in unfinished if len(chains[name]) <= max(chains[name]) - first), None):
-        raise InputError(f"The sequence {_name(gap)} skips a position.")
-    is_decided = None not in episodes.outcomes.values()
-    reached = [sum(count >= least for count in done) for least in range(1, longest + 1)]
-    low, high = (fmean(lengths(episodes.outcomes | dict.fromkeys(episodes.disputed, value))) for value in (False, True))
-    return Success(
-        successes=sum(done) if is_decided else None,
-        episodes=sum(min(count + 1, longest) for count in done) - len(unfinished),
-        functional_check=len(chains) < _LEAST_EPISODES,
-        chain=Chain(
-            sequences=len(chains),
-            at_least_pct=[100 * count / len(chains) for count in reached] if is_decided else None,
-            at_least_wilson95=[wilson_percent(count, len(chains)) for count in reached] if is_decided else None,
-            mean_length=fmean(done) if is_decided else None,
-            mean_length_bounds=(low, high) if episodes.disputed else None,
-        ),
-        notes=[f"{len(unfinished)} chains stop before a failure or the end, and count as far as they got."]
-        * bool(unfinished),
-    )
+def _rates_by_group(counts: Mapping[_Task, _Outcomes]) -> dict[str, dict[str, Rate]]:
+    has_several_suites = len({task.suite for task in counts}) > 1
+    rates = {}
+    for group in _Task._fields:
+        members: dict[str, dict[_Task, _Outcomes]] = defaultdict(dict)
+        for task, outcomes in counts.items():
+            name = getattr(task, group)
+            # Different suites may give their tasks the same numbers.
+            if group == "task" and has_several_suites:
+                name = join_name([task.suite, task.task])
+            members[name][task] = outcomes
+        if any(members.keys()):
+            rates[group] = {name or "unstated": _rate(members[name]) for name in sorted(members, key=natural_order)}
+    return rates

@@ -10,10 +10,12 @@ import pytest
 from tests.records import WORKLOAD, make_record, on_day, save_record
 from tests.support import QUICK, ROOT, vlaprof, write_policy, write_weights
 from vlaprof.common.errors import InputError
-from vlaprof.profiler.record.schema import Device
+from vlaprof.profiler.record.readings import MemorySpan
+from vlaprof.profiler.record.record import content_id
+from vlaprof.profiler.record.schema import Device, Pairing
 from vlaprof.profiler.scorecard.card import Screen, make_scorecard, with_profiles
 from vlaprof.profiler.scorecard.deployment import Pick
-from vlaprof.profiler.scorecard.layout import pareto_front
+from vlaprof.profiler.scorecard.page import pareto_front
 from vlaprof.profiler.scorecard.reading import read_table
 
 UNITS = ROOT / "examples/roboseed-units.csv"
@@ -109,6 +111,18 @@ def test_the_newest_verified_back_to_back_record_with_a_d_is_used():
     assert unit(card()).scores["D"] == pytest.approx(61.4930, abs=1e-4)
     assert "fails verification" in card().notes[0]
     assert [each.id for each in card(max_p95_ms=200, max_memory_gib=15, min_d=61).units] == [UNIT]
+
+
+def test_a_d_that_todays_rules_withhold_is_not_ranked():
+    of_the_device = MemorySpan(method="nvml_device_difference", held_bytes=[2**33], after_requests=[0])
+    record = make_record([200] * 200, name=UNIT, launch={"memory": of_the_device, "load_memory": of_the_device})
+    assert record.summary.d_score
+    # Earlier rules gave each side of an `ab` the whole device's memory.
+    old = record.changed(rules_version=2, pairing=Pairing(id="0", together=True))
+    save_record(old.changed(id=content_id(old.model_dump(mode="json"))))
+    scorecard = card()
+    assert (unit(scorecard).scores["D"], unit(scorecard).peak_memory_gib, scorecard.notes) == (None, None, [])
+    assert "Its record has no D. M is absent." in unit(scorecard).missing["D"]
 
 
 def test_a_record_of_another_size_is_another_checkpoint():
