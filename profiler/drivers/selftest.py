@@ -1,7 +1,7 @@
 """Holds the instrument against known truth, by real runs of a policy whose time and memory are known."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from vlaprof.profiler.measure.memory.probe import PeakPoller
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.record.figures import L95, M, W
 from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Device
@@ -25,10 +26,12 @@ from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.spec.run import Spec
 
 _POLICY = Path(vlaprof.__file__).parent / "servers" / "policies" / "known.py"
-_BLOCK_MIB, _MEMORY_TOLERANCE_MIB = 512, 16
+_BLOCK_MIB = 512
+_MEMORY_TOLERANCE_MIB = 16
 # The round trip is the policy's time plus the transport's.
 _TRANSPORT_MS = 4.0
 _EXTRA_POLLERS = 4
+_SHARING_CHECKS = ("gpu_sharing", "cpu_sharing")
 _GPU_CASES = ("known_kernel", "asynchronous_work", "nvml_polling", "breakdown_busy", "breakdown_kernels")
 
 
@@ -56,13 +59,30 @@ class _Run:
         value: float | None = getattr(self.record.summary, key)
         return None if value is None else value * factor
 
+    def median_ms(self) -> float | None:
+        request_ms = self.record.samples.request_ms
+        return median(request_ms) if request_ms else None
+
     def own_percentile_ms(self, percent: int) -> float | None:
         return percentile(self.own_ms, percent) if self.own_ms else None
 
 
+@dataclass(frozen=True)
+class _Tolerance:
+    """The least and the most by which a measured value may exceed the truth."""
+
+    least: float
+    most: float
+    unit: str
+
+    def allows(self, error: float) -> bool:
+        return self.least <= error <= self.most
+
+
 def selftest(device: str, python: str | None, out: Path | None, progress: Progress) -> SelfTest:
     """With `out`, the records stay there. They hold the driver's raw readings."""
-    python = find_interpreter(python, "file") if python else None
+    if python:
+        python = find_interpreter(python, "file")
     with open_target(device) as target, tempfile.TemporaryDirectory() as scratch:
         cases = _Cases(target, device, python, Path(scratch), out or Path(scratch), progress)
         result = SelfTest(device=target.device, cases=[*cases.on_any_device(), *cases.on_a_gpu()])
@@ -71,7 +91,7 @@ def selftest(device: str, python: str | None, out: Path | None, progress: Progre
     return result
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Cases:
     target: Target
     device: str
@@ -85,68 +105,102 @@ class _Cases:
         checkpoint.mkdir()
         for name in ("loaded", "never_loaded"):
             np.save(checkpoint / name, np.zeros(500_000, np.float32))
-        plain = self._run("known_time", 200, checkpoint, sleep_ms=20)
-        yield _latency_case("known_time", plain, "L95 of a policy that takes 20 ms")
-        tail = self._run("known_tail", 200, sleep_ms=5, tail_ms=40)
-        yield _latency_case("known_tail", tail, "L95 of a policy that takes 5 ms, and 40 ms in one request of 10")
-        size_mb, what = (checkpoint / "loaded.npy").stat().st_size / 1e6, "W of a folder of which one half is loaded"
-        yield _case("known_weights", size_mb, plain.figure("weights_gb", 1e3), "MB", (-1e-9, 1e-9), what, plain)
+        plain = self._run("known_time", requests=200, checkpoint=checkpoint, sleep_ms=20)
+        yield _latency_case("known_time", "L95 of a policy that takes 20 ms", plain)
+        tail = self._run("known_tail", requests=200, sleep_ms=5, tail_ms=40)
+        yield _latency_case("known_tail", "L95 of a policy that takes 5 ms, and 40 ms in one request of 10", tail)
+        yield _judge(
+            "known_weights",
+            "W of a folder of which one half is loaded",
+            truth=(checkpoint / "loaded.npy").stat().st_size / 1e6,
+            measured=plain.figure(W.key, factor=1e3),
+            tolerance=_Tolerance(-1e-9, 1e-9, "MB"),
+            runs=[plain],
+            figure=W.key,
+        )
+        yield from self._memory_cases(plain)
 
-        def memory_case(name: str, key: str, truth_mib: float, of: _Run, what: str) -> Case:
-            more_mib, base_mib = of.figure(key, 1024), plain.figure("peak_memory_gib", 1024)
-            added_mib = None if more_mib is None or base_mib is None else more_mib - base_mib
-            return _case(
-                name, truth_mib, added_mib, "MiB", (-_MEMORY_TOLERANCE_MIB, _MEMORY_TOLERANCE_MIB), what, of, plain
-            )
-
-        loaded = self._run("known_allocation", 60, held_mib=_BLOCK_MIB, load_mib=2 * _BLOCK_MIB)
+    def _memory_cases(self, plain: _Run) -> Iterator[Case]:
+        loaded = self._run("known_allocation", requests=60, held_mib=_BLOCK_MIB, load_mib=2 * _BLOCK_MIB)
         what = "What M gains from a block that is kept, while a larger one is freed after loading"
-        yield memory_case("known_allocation", "peak_memory_gib", _BLOCK_MIB, loaded, what)
-        yield memory_case("load_peak", "load_peak_gib", 3 * _BLOCK_MIB, loaded, "What the load peak gains from both")
-        spiked = self._run("brief_spike", 60, spike_mib=_BLOCK_MIB)
+        yield _memory_case("known_allocation", what, _BLOCK_MIB, loaded, plain)
+        what = "What the load peak gains from both"
+        yield _memory_case("load_peak", what, 3 * _BLOCK_MIB, loaded, plain, figure="load_peak_gib")
+        spiked = self._run("brief_spike", requests=60, spike_mib=_BLOCK_MIB)
         what = "What M gains from a block that lives for a part of one request"
-        yield memory_case("brief_spike", "peak_memory_gib", _BLOCK_MIB, spiked, what)
+        yield _memory_case("brief_spike", what, _BLOCK_MIB, spiked, plain)
 
     def on_a_gpu(self) -> Iterator[Case]:
         if not self.target.is_gpu:
-            yield from (Case(name=name, status="skipped", unit="ms", detail="It needs a GPU.") for name in _GPU_CASES)
+            for name in _GPU_CASES:
+                yield Case(name=name, status="skipped", unit="ms", detail="It needs a GPU.")
             return
-        kernel = self._run("known_kernel", 100, kernel_ms=20)
-        events_ms = kernel.record.samples.cuda_stage_ms.get("model")
-        what = "The model stage's median between CUDA events, for a kernel of about 20 ms"
-        measured_ms = median(events_ms) if events_ms else None
-        yield _case("known_kernel", kernel.own_percentile_ms(50), measured_ms, "ms", (-0.5, 1.0), what, kernel)
-        behind = self._run("asynchronous_work", 100, kernel_ms=20, side_stream=1)
-        yield _latency_case("asynchronous_work", behind, "L95 of a policy that returns while another stream works")
+        yield self._kernel_case()
+        side_stream = self._run("asynchronous_work", requests=100, kernel_ms=20, side_stream=1)
+        yield _latency_case("asynchronous_work", "L95 of a policy that returns while another stream works", side_stream)
         yield self._polling_case()
-        examined = self._run("breakdown", 20, breakdown=True, kernel_ms=20)
-        gpu = examined.record.breakdown.gpu if examined.record.breakdown else None
-        busy_ms, kernels = (gpu.busy_ms, gpu.kernels) if gpu else (None, None)
-        what = "The GPU's busy time in the breakdown, for a kernel of about 20 ms"
-        yield _case("breakdown_busy", examined.own_percentile_ms(50), busy_ms, "ms", (-2, 2), what, examined)
-        what = "The kernels that the breakdown counts, for a policy that launches one"
-        yield _case("breakdown_kernels", 1, kernels, "kernels", (0, 0), what, examined)
+        yield from self._breakdown_cases()
+
+    def _kernel_case(self) -> Case:
+        run = self._run("known_kernel", requests=100, kernel_ms=20)
+        events_ms = run.record.samples.cuda_stage_ms.get("model")
+        return _judge(
+            "known_kernel",
+            "The model stage's median between CUDA events, for a kernel of about 20 ms",
+            truth=run.own_percentile_ms(50),
+            measured=median(events_ms) if events_ms else None,
+            tolerance=_Tolerance(-0.5, 1.0, "ms"),
+            runs=[run],
+        )
 
     def _polling_case(self) -> Case:
-        if not (gpu := self.target.gpu) or gpu.used_bytes() is None:
+        gpu = self.target.gpu
+        if gpu is None or gpu.used_bytes() is None:
             return Case(name="nvml_polling", status="skipped", unit="ms", detail="NVML is not polled on this device.")
-        runs = [self._run("nvml_polling", 200, launches=2000)]
+        # `launches` is the policy's own option, and counts the kernels that it launches in each request.
+        once = self._run("nvml_polling", requests=200, launches=2000)
         with ExitStack() as stack:
             for _ in range(_EXTRA_POLLERS):
                 stack.callback(PeakPoller(gpu.used_bytes).stop)
-            runs.append(self._run("nvml_polling_fivefold", 200, launches=2000))
-        once_ms, fivefold_ms = (median(each.record.samples.request_ms or [0]) for each in runs)
-        unpolled_ms = (
-            None if any(each.record.fault for each in runs) else once_ms - (fivefold_ms - once_ms) / _EXTRA_POLLERS
+            fivefold = self._run("nvml_polling_fivefold", requests=200, launches=2000)
+        once_ms = once.median_ms()
+        fivefold_ms = fivefold.median_ms()
+        unpolled_ms = None
+        tolerance_ms = 0.3
+        if once_ms and fivefold_ms and not once.record.fault and not fivefold.record.fault:
+            unpolled_ms = once_ms - (fivefold_ms - once_ms) / _EXTRA_POLLERS
+            tolerance_ms = max(tolerance_ms, 0.03 * once_ms)
+        return _judge(
+            "nvml_polling",
+            "The median of 2,000 kernel launches; the truth, without polling, is extrapolated from five times as much",
+            truth=unpolled_ms,
+            measured=once_ms,
+            tolerance=_Tolerance(-tolerance_ms, tolerance_ms, "ms"),
+            runs=[once, fivefold],
         )
-        tolerance_ms = max(0.3, 0.03 * once_ms)
-        what = (
-            "The median of 2,000 kernel launches; the truth, without polling, is extrapolated from five times as much"
+
+    def _breakdown_cases(self) -> Iterator[Case]:
+        run = self._run("breakdown", requests=20, breakdown=True, kernel_ms=20)
+        gpu = run.record.breakdown.gpu if run.record.breakdown else None
+        yield _judge(
+            "breakdown_busy",
+            "The GPU's busy time in the breakdown, for a kernel of about 20 ms",
+            truth=run.own_percentile_ms(50),
+            measured=gpu.busy_ms if gpu else None,
+            tolerance=_Tolerance(-2, 2, "ms"),
+            runs=[run],
         )
-        return _case("nvml_polling", unpolled_ms, once_ms, "ms", (-tolerance_ms, tolerance_ms), what, *runs)
+        yield _judge(
+            "breakdown_kernels",
+            "The kernels that the breakdown counts, for a policy that launches one",
+            truth=1,
+            measured=gpu.kernels if gpu else None,
+            tolerance=_Tolerance(0, 0, "kernels"),
+            runs=[run],
+        )
 
     def _run(
-        self, name: str, requests: int, checkpoint: Path | None = None, breakdown: bool = False, **options: float
+        self, name: str, *, requests: int, checkpoint: Path | None = None, breakdown: bool = False, **options: float
     ) -> _Run:
         self.progress.phase(f"Running the case {name}")
         times = self.scratch / f"{name}.txt"
@@ -163,41 +217,79 @@ class _Cases:
             name=name,
             out=str(self.out),
         )
-        record = measure(Order(spec=spec, command=["vlaprof", "selftest", "--device", self.device]), Progress()).record
+        order = Order(spec=spec, command=["vlaprof", "selftest", "--device", self.device])
+        record = measure(order, Progress()).record
         assert record
+        # The policy clocks every request, and the first one and the warm-up come before the timed ones.
+        all_ms = [float(line) for line in times.read_text().split()]
         untimed = sum(1 + len(launch.warmup_ms) for launch in record.samples.launches)
-        return _Run(record, [float(line) for line in times.read_text().split()][untimed : untimed + requests])
+        return _Run(record, all_ms[untimed : untimed + requests])
 
 
-def _latency_case(name: str, of: _Run, what: str) -> Case:
-    return _case(name, of.own_percentile_ms(95), of.figure("latency_p95_ms"), "ms", (-0.5, _TRANSPORT_MS), what, of)
+def _latency_case(name: str, what: str, run: _Run) -> Case:
+    return _judge(
+        name,
+        what,
+        truth=run.own_percentile_ms(95),
+        measured=run.figure(L95.key),
+        tolerance=_Tolerance(-0.5, _TRANSPORT_MS, "ms"),
+        runs=[run],
+    )
 
 
-def _case(
+def _memory_case(name: str, what: str, truth_mib: float, run: _Run, plain: _Run, figure: str = M.key) -> Case:
+    """What is measured is how far the run's figure exceeds the plain run's M."""
+    total_mib = run.figure(figure, factor=1024)
+    plain_mib = plain.figure(M.key, factor=1024)
+    added_mib = None
+    if total_mib is not None and plain_mib is not None:
+        added_mib = total_mib - plain_mib
+    return _judge(
+        name,
+        what,
+        truth=truth_mib,
+        measured=added_mib,
+        tolerance=_Tolerance(-_MEMORY_TOLERANCE_MIB, _MEMORY_TOLERANCE_MIB, "MiB"),
+        runs=[run, plain],
+        figure=M.key,
+    )
+
+
+def _judge(
     name: str,
+    what: str,
+    *,
     truth: float | None,
     measured: float | None,
-    unit: str,
-    errors: tuple[float, float],
-    what: str,
-    *runs: _Run,
+    tolerance: _Tolerance,
+    runs: Sequence[_Run],
+    figure: str = L95.key,
 ) -> Case:
-    """`errors` are the least and the most by which the measured value may exceed the truth."""
-    records = [each.record for each in runs]
-    passed = truth is not None and measured is not None and errors[0] <= measured - truth <= errors[1]
-    detail = f"{what}."
+    """If a value is absent, the case gives the reason for which the runs' `figure` is."""
+    case = Case(name=name, status="fail", truth=truth, measured=measured, unit=tolerance.unit, detail=f"{what}.")
     if truth is None or measured is None:
-        key = {"MB": "weights_gb", "MiB": "peak_memory_gib"}.get(unit, "latency_p95_ms")
-        reasons = (record.fault or record.summary.missing.get(key) for record in records)
-        detail += f" {next(filter(None, reasons), 'The figure is absent.')}"
-    elif not passed:
-        busy = (
-            each.detail
-            for record in records
-            for each in record.checks
-            if each.name.endswith("_sharing") and each.status == "warn"
-        )
-        detail += f" The error may be from {errors[0]:+g} to {errors[1]:+g} {unit}. {next(busy, '')}".rstrip()
-    return Case(
-        name=name, status="pass" if passed else "fail", truth=truth, measured=measured, unit=unit, detail=detail
-    )
+        return case.changed(detail=f"{what}. {_why_absent(figure, runs)}")
+    if tolerance.allows(measured - truth):
+        return case.changed(status="pass")
+    detail = f"{what}. The error may be from {tolerance.least:+g} to {tolerance.most:+g} {tolerance.unit}."
+    warning = _warning_of_a_busy_machine(runs)
+    if warning:
+        detail += f" {warning}"
+    return case.changed(detail=detail)
+
+
+def _why_absent(figure: str, runs: Sequence[_Run]) -> str:
+    for run in runs:
+        if run.record.fault:
+            return run.record.fault
+        if figure in run.record.summary.missing:
+            return run.record.summary.missing[figure]
+    return "The figure is absent."
+
+
+def _warning_of_a_busy_machine(runs: Sequence[_Run]) -> str | None:
+    for run in runs:
+        for check in run.record.checks:
+            if check.name in _SHARING_CHECKS and check.status == "warn":
+                return check.detail
+    return None

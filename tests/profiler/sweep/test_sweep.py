@@ -240,7 +240,7 @@ def test_a_cell_has_the_key_that_release_0_2_0_gave_it(text, key, monkeypatch):
     """Otherwise users would measure their finished cells again. A new setting at its default must not change it."""
     (cell,) = read_sweep(write(text)).cells
     # The working folder is a part of the key of a launched server.
-    monkeypatch.chdir('/')
+    monkeypatch.chdir("/")
     assert plan_cell(cell, OneDevice()).key == key
 
 
