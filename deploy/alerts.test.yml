@@ -23,7 +23,7 @@ tests:
         alertname: VlaprofLatencyRegression
         exp_alerts:
           - exp_labels: {name: slower, severity: warning}
-            exp_annotations: {summary: slower is slower than its last like result. Confirm with vlaprof compare.}
+            exp_annotations: {summary: slower is slower than its previous result under the same conditions. Confirm with vlaprof compare.}
       - eval_time: 2m
         alertname: VlaprofBudgetNotMet
         exp_alerts:

@@ -7,7 +7,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.name }} is slower than its last like result. Confirm with vlaprof compare."
+          summary: "{{ $labels.name }} is slower than its previous result under the same conditions. Confirm with vlaprof compare."
 
       - alert: VlaprofBudgetNotMet
         expr: vlaprof_unmet_budgets > 0

@@ -6,6 +6,9 @@ from vlaprof.common.model import Model
 from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.record import Record
 
+_LARGEST_ACTION = 1e100
+"""The square of a much larger one overflows."""
+
 
 class ActionDifference(Model):
     """In the actions' own units."""
@@ -37,6 +40,8 @@ def action_difference(old: Record, new: Record) -> ActionDifference | str:
     if old.workload.inputs_sha256 != new.workload.inputs_sha256:
         return "The two were sent different observations, so their actions cannot be compared."
     old_actions, new_actions = np.array(before.seeded), np.array(after.seeded)
+    if max(np.abs(actions).max() for actions in (old_actions, new_actions, before.reseeded)) > _LARGEST_ACTION:
+        return "The actions are too large for their difference to be worked out."
     dimensions = old_actions.shape[2]
     if new_actions.shape[2] != dimensions:
         return f"OLD's actions have {dimensions} dimensions, and NEW's {new_actions.shape[2]}."
