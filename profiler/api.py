@@ -195,7 +195,8 @@ def _run_in_a_worker(order: Order, progress: bool) -> Ending:
     if ending.fault:
         error = InputError(ending.fault) if ending.was_bad_input else PolicyError(ending.fault)
         error.record = ending.record
-        error.output = "\n".join(ending.last_output)
+        of_the_baseline = ending.baseline.last_output if ending.baseline else ()
+        error.output = "\n".join([*of_the_baseline, *ending.last_output])
         raise error
     for side in (ending, ending.baseline):
         if side and side.record and side.record_path:

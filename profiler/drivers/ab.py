@@ -12,8 +12,8 @@ from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.compare.verdict import judge_figures
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.pair import Pair, Side, measure_pair
-from vlaprof.profiler.drivers.recording import Recording, is_a_refusal, open_recording
+from vlaprof.profiler.drivers.pair import Contender, Pair, measure_pair
+from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
 from vlaprof.profiler.drivers.time_limit import TimeLimit
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchResult
@@ -75,8 +75,7 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
                     if _is_enough(old, new, measured, order.rules, time_limit.allows_another_round(began_s)):
                         break
         except BaseException as caught:
-            if is_a_refusal(caught, measured.launches(OLD) + measured.launches(NEW)):
-                raise
+            raise_if_a_refusal(caught, measured.launches(OLD) + measured.launches(NEW))
             error = caught
         # A fault names its side, and has cut both short.
         with signals_held():
@@ -86,7 +85,7 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
 
 
 def _measure_the_next_pair(old: Recording, new: Recording, measured: _Pairs, rules: Rules, progress: Progress) -> Pair:
-    sides = [Side(recording.subject, measured.launches(recording.subject.label)) for recording in (old, new)]
+    sides = [Contender(recording.subject, measured.launches(recording.subject.label)) for recording in (old, new)]
     return measure_pair(sides[0], sides[1], measured.fit_together, rules, progress)
 
 

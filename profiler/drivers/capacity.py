@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.recording import is_a_refusal, open_recording
+from vlaprof.profiler.drivers.recording import open_recording, raise_if_a_refusal
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult
 from vlaprof.profiler.measure.order import Order
@@ -53,8 +53,7 @@ def find_most_robots(order: Order, deployment: Deployment, progress: Progress, c
                     progress.note(f"{trial.robots} robots: {trial.problem or 'served'}.")
                     request = _next_request(_trials(attempts), progress)
         except BaseException as caught:
-            if is_a_refusal(caught, [attempt.launch for attempt in attempts]):
-                raise
+            raise_if_a_refusal(caught, [attempt.launch for attempt in attempts])
             error = caught
         trials = _trials(attempts)
         search = RobotSearch(trials=trials, finished=error is None and len(trials) == len(attempts))

@@ -25,7 +25,7 @@ def measure(order: Order, progress: Progress) -> Ending:
             return _drive(order, progress)
     except VlaprofError as error:
         # Without its causes, whose own messages still have the secrets.
-        raise type(error)(error.message.with_text(order.secrets().redactor().hide)) from None
+        raise error.with_message(error.message.with_text(order.secrets().redactor().hide)) from None
 
 
 def _drive(order: Order, progress: Progress) -> Ending:

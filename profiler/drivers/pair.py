@@ -17,7 +17,7 @@ from vlaprof.profiler.spec.rules import Rules
 
 
 @dataclass(frozen=True)
-class Side:
+class Contender:
     subject: Subject
     earlier: Sequence[LaunchResult]
     """Its launches in the pairs before this one."""
@@ -42,7 +42,7 @@ class Pair:
             raise self.error
 
 
-def measure_pair(old: Side, new: Side, may_fit_together: bool, rules: Rules, progress: Progress) -> Pair:
+def measure_pair(old: Contender, new: Contender, may_fit_together: bool, rules: Rules, progress: Progress) -> Pair:
     """It raises nothing: the pair has whatever cut it short."""
     # The sides swap places from one pair to the next, in case being first matters.
     first, second = (new, old) if len(old.earlier) % 2 else (old, new)
@@ -54,14 +54,14 @@ def measure_pair(old: Side, new: Side, may_fit_together: bool, rules: Rules, pro
     return _one_after_the_other(first, second, rules, progress)
 
 
-def _together(first: Side, second: Side, rules: Rules, progress: Progress) -> Pair:
+def _together(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
     sessions = {first.label: Session(first.subject, first.request(progress))}
     launches: dict[str, LaunchResult] = {}
     try:
         with closing(sessions[first.label]) as one:
             first_plan = one.prepare()
             if _share_a_device(first, second) and not one.server.second_server_fits(first_plan.load_bytes or 0):
-                raise OutOfMemoryError
+                raise OutOfMemoryError("The device has no room for a second server.")
             one.server.rest()
             sessions[second.label] = Session(second.subject, second.request(progress, first_plan.requests))
             with closing(sessions[second.label]) as other:
@@ -81,7 +81,7 @@ def _together(first: Side, second: Side, rules: Rules, progress: Progress) -> Pa
     return Pair(launches, together=True)
 
 
-def _one_after_the_other(first: Side, second: Side, rules: Rules, progress: Progress) -> Pair:
+def _one_after_the_other(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
     one = measure_launch(first.subject, first.request(progress))
     if one.error:
         return Pair({first.label: one}, together=False, error=one.error)
@@ -93,10 +93,10 @@ def _one_after_the_other(first: Side, second: Side, rules: Rules, progress: Prog
     return Pair({first.label: one, second.label: other}, together=False, error=other.error)
 
 
-def _with_memory_of_each_alone(pair: Pair, sides: tuple[Side, Side], progress: Progress) -> Pair:
+def _with_memory_of_each_alone(pair: Pair, sides: tuple[Contender, Contender], progress: Progress) -> Pair:
     """Where the driver cannot tell the two apart, each side is launched once more, alone, for its memory."""
     if not _share_a_device(*sides):
-        alone = {label: _with_memory_of(launch, launch) for label, launch in pair.launches.items()}
+        alone = {label: _marked_as_alone(launch) for label, launch in pair.launches.items()}
         return replace(pair, launches=alone)
     launches = dict(pair.launches)
     error = pair.error
@@ -132,9 +132,12 @@ def _with_memory_of(launch: LaunchResult, alone: LaunchResult) -> LaunchResult:
         load_memory=alone.readings.load_memory,
         memory=alone.readings.memory,
         memory_basis=alone.readings.memory_basis,
-        memory_read_alone=True,
     )
-    return replace(launch, readings=readings)
+    return _marked_as_alone(replace(launch, readings=readings))
+
+
+def _marked_as_alone(launch: LaunchResult) -> LaunchResult:
+    return replace(launch, readings=launch.readings.changed(memory_read_alone=True))
 
 
 def _without_memory(launch: LaunchResult) -> LaunchResult:
@@ -148,11 +151,11 @@ def _without_the_other_sides_arrival(launch: LaunchResult) -> LaunchResult:
     return replace(launch, readings=launch.readings.changed(gpu_arrivals=arrivals))
 
 
-def _share_a_device(one: Side, other: Side) -> bool:
+def _share_a_device(one: Contender, other: Contender) -> bool:
     return one.subject.deployment.target.device == other.subject.deployment.target.device
 
 
-def _require_alike(first: Side, first_setup: Setup, second_setup: Setup, rules: Rules) -> None:
+def _require_alike(first: Contender, first_setup: Setup, second_setup: Setup, rules: Rules) -> None:
     """As soon as both have loaded, so that unlike policies are not measured for nothing. OLD is first in that pair."""
     if not first.earlier:
         require_alike(first_setup, second_setup, read_names(rules.vary, first_setup))

@@ -28,16 +28,17 @@ from vlaprof.profiler.record.store import RecordSlot, keep
 from vlaprof.protocols.breakdown import Breakdown
 
 
-def is_a_refusal(error: BaseException | None, launches: Sequence[LaunchResult]) -> bool:
+def raise_if_a_refusal(error: BaseException, launches: Sequence[LaunchResult]) -> None:
     """Bad input leaves no record, unless it shows only after something has been timed."""
-    return isinstance(error, InputError) and not any(launch.timed for launch in launches)
+    if isinstance(error, InputError) and not any(launch.timed for launch in launches):
+        raise error
 
 
 @contextmanager
 def open_recording(
     order: Order, deployment: Deployment, secrets: Secrets, progress: Progress, clock: Clock, label: str = ""
 ) -> Iterator["Recording"]:
-    """If the block raises, no log is left behind."""
+    """If the run is refused, no log is left behind."""
     spec = order.spec
     redactor = secrets.redactor()
     heading = Heading(
@@ -55,10 +56,10 @@ def open_recording(
     subject = Subject(spec, deployment, inventory, declared_weights, log.stream, redactor, clock, label)
     try:
         yield Recording(subject, heading, slot, log)
-    except BaseException:
+    except BaseException as error:
         with signals_held():
             log.close()
-            if not slot.record_path.exists():
+            if isinstance(error, InputError | KeyboardInterrupt) and not slot.record_path.exists():
                 slot.give_up()
         raise
 

@@ -3,7 +3,7 @@
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.recording import Recording, is_a_refusal, open_recording
+from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
 from vlaprof.profiler.drivers.time_limit import TimeLimit
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Subject
@@ -24,11 +24,11 @@ _STOCK_REQUESTS = 500
 def run_launches(order: Order, deployment: Deployment, progress: Progress, clock: Clock) -> Ending:
     with open_recording(order, deployment, order.secrets(), progress, clock) as recording:
         subject = recording.subject
-        time_limit = TimeLimit.from_now(clock, order.spec.max_time or DEFAULT_MAX_TIME_S)
         launches: list[LaunchResult] = []
         others = error = None
         try:
             with holding_the_device(subject, progress) as others:
+                time_limit = TimeLimit.from_now(clock, order.spec.max_time or DEFAULT_MAX_TIME_S)
                 while True:
                     began_s = clock.now_s()
                     launch = measure_launch(subject, _next_request(subject, launches, time_limit, progress))
@@ -37,8 +37,7 @@ def run_launches(order: Order, deployment: Deployment, progress: Progress, clock
                     if _is_enough(recording, launches, time_limit.allows_another_round(began_s)):
                         break
         except BaseException as caught:
-            if is_a_refusal(caught, launches):
-                raise
+            raise_if_a_refusal(caught, launches)
             error = caught
         return recording.conclude(Measurement(launches, others), error)
 

@@ -11,6 +11,8 @@ from vlaprof.profiler.measure.session import Session
 _TURN_S = 0.1
 _SHORTEST_TURN = 2
 _LONGEST_TURN = 10
+# A long episode is divided too, with no untimed request. Then 1 request in 50 is cold, which is too few to set a p95.
+_TURN_INSIDE_AN_EPISODE = 50
 # Beside a request this long, what a rest does to caches and clocks is too little to see.
 _UNAFFECTED_BY_A_REST_S = 0.5
 
@@ -51,18 +53,20 @@ def plan_turns(plan: Plan, request_s: float, seed: int) -> list[Turn]:
     turns = []
     done = 0
     while done < plan.requests:
-        end = done + usual_length + chance.randint(-1, 1)
+        wanted = usual_length + chance.randint(-1, 1)
         if request_s >= _UNAFFECTED_BY_A_REST_S:
-            untimed = 0
+            turn = Turn(untimed=0, timed=wanted)
         elif plan.episode_ends is None:
-            untimed = 1
+            turn = Turn(untimed=1, timed=wanted)
         else:
-            # An untimed request would enter the history of an episode, so the turn goes on until one is over.
-            end = _first_episode_end_from(end, plan.episode_ends, plan.requests)
-            untimed = chance.randint(1, 2)
-        end = min(end, plan.requests)
-        turns.append(Turn(untimed, timed=end - done))
-        done = end
+            # An untimed request would enter the history of an episode, so a turn goes on until one is over.
+            to_an_episode_end = _first_episode_end_from(done + wanted, plan.episode_ends, plan.requests) - done
+            is_between_episodes = done == 0 or done in plan.episode_ends
+            untimed = chance.randint(1, 2) if is_between_episodes else 0
+            is_too_far = to_an_episode_end >= 2 * _TURN_INSIDE_AN_EPISODE
+            turn = Turn(untimed, timed=_TURN_INSIDE_AN_EPISODE if is_too_far else to_an_episode_end)
+        turns.append(Turn(turn.untimed, timed=min(turn.timed, plan.requests - done)))
+        done += turn.timed
     return turns
 
 

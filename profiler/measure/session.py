@@ -138,7 +138,7 @@ class Session:
             text = explained.message
             if self._subject.label:
                 text = message("{label}: {cause}", label=self._subject.label, cause=text)
-            raise type(explained)(text) from error
+            raise explained.with_message(text) from error
 
 
 def _watch_for(request: LaunchRequest) -> FileWatch:

@@ -10,6 +10,7 @@ from enum import Enum, unique
 class Finding(Enum):
     SEVERAL = "{reasons}"
     NOT_REACHED = "The run did not get far enough for this check."
+    CHECK_COULD_NOT_BE_MADE = "This check could not be made on these readings ({error})."
 
     # The run and what it was given
     FINISHED = "Every request got a valid reply."

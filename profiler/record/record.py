@@ -28,8 +28,8 @@ class Record(Evidence):
 
     schema_version: Literal[1, 2, 3]
     """The shape of the file. A key that has a default here may be missing from a record of an older shape."""
-    rules_version: int = Field(default=0, ge=1)
-    """The rules that made the summary and the checks. In formats 1 and 2, it is the format's own number."""
+    rules_version: int = Field(default=2, ge=0)
+    """The rules that made the summary and the checks. Formats 1 and 2 lack it, and it is their own number."""
     id: str
     """SHA-256 of the rest, as json.dumps(rest, sort_keys=True, separators=(",", ":")) writes it."""
     summary: Summary
@@ -42,7 +42,7 @@ class Record(Evidence):
     def _check_the_summary_fits(self) -> "Record":
         """Whatever its rules were, since those who show a record rely on this."""
         summary = self.summary
-        if not self.rules_version:
+        if "rules_version" not in self.model_fields_set:
             raise ValueError("'rules_version' is missing")
         if summary.pacing and (not self.workload.rate_hz or summary.latency_p95_ms is None):
             raise ValueError("its summary has a pacing, which takes a rate and an L95")

@@ -13,7 +13,8 @@ from vlaprof.profiler.record.analysis import RULES_VERSION
 from vlaprof.profiler.record.arithmetic import measure_figures, score, value_of
 from vlaprof.profiler.record.budgets import judge
 from vlaprof.profiler.record.checks.table import RULES
-from vlaprof.profiler.record.reasons import Reason
+from vlaprof.profiler.record.findings import Finding
+from vlaprof.profiler.record.reasons import Reason, because
 from vlaprof.profiler.record.record import Record, content_id
 from vlaprof.profiler.record.schema import Check
 from vlaprof.profiler.record.upgrade import upgraded
@@ -24,7 +25,6 @@ _MEASURED_SECTIONS = ("summary", "samples", "weights", "workload", "device", "ho
 _SMALLEST_NUMBER = 1e-30
 _LARGEST_NUMBER = 1e30
 _WORDS = {"missing", "reasons"}
-_FIRST_FORMAT_WITH = {"memory_needed_gib": 2}
 
 
 def verify(document: dict[str, Any], content: bytes) -> Record:
@@ -71,7 +71,9 @@ def _problems(record: Record) -> list[str]:
         if record.summary.missing.keys() != today.summary.missing.keys():
             problems.append("summary.missing does not name the figures that are absent")
     elif record.rules_version < RULES_VERSION:
-        failures = [check for check in today.checks if _failed_alike_under(record.rules_version, check)]
+        # No format is older than the rules of the same number.
+        least_rules_version = max(record.rules_version, record.schema_version)
+        failures = [check for check in today.checks if _failed_alike_under(least_rules_version, check)]
         problems += _wrong_checks(_outcomes(failures) - _outcomes(record.checks))
     return list(dict.fromkeys(problems))
 
@@ -79,9 +81,8 @@ def _problems(record: Record) -> list[str]:
 def _wrong_arithmetic(record: Record) -> Iterator[str]:
     """The record's own checks say which figures are withheld, since those are what its rules decided."""
     figures = measure_figures(record, record.checks)
-    for key, first_format in _FIRST_FORMAT_WITH.items():
-        if record.schema_version < first_format:
-            del figures[key]
+    if record.schema_version == 1:
+        figures["memory_needed_gib"] = because(Finding.LOADING_NOT_COUNTED)
     scored = score(record, figures)
     computed: dict[str, Any] = {key: value_of(figure) for key, figure in figures.items()}
     computed |= {"d_score": value_of(scored.d), "d_parts": scored.parts, "d_coverage": scored.coverage}
@@ -89,7 +90,7 @@ def _wrong_arithmetic(record: Record) -> Iterator[str]:
     yield from _wrong_figures(record, computed)
 
     reasons = {key: figure for key, figure in figures.items() if isinstance(figure, Reason)}
-    summary = record.summary.changed(**computed, reasons=record.summary.reasons | reasons)
+    summary = record.summary.changed(**computed, reasons=reasons)
     if record.budgets != judge(record.limits, summary):
         yield "its budgets' verdicts do not follow from its summary"
 
@@ -103,7 +104,9 @@ def _wrong_figures(record: Record, computed: Mapping[str, Any]) -> Iterator[str]
 
 def _failed_alike_under(rules_version: int, check: Check) -> bool:
     since = RULES[check.name].fails_alike_since
-    return check.status == "fail" and since is not None and since <= rules_version
+    if check.status != "fail" or check.cause().has_code(Finding.CHECK_COULD_NOT_BE_MADE):
+        return False
+    return since is not None and since <= rules_version
 
 
 def _outcomes(checks: Iterable[Check]) -> set[tuple[str, str, tuple[str, ...]]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.records import WORKLOAD, make_record
 from vlaprof.profiler.record.analysis import RULES_VERSION, analyse
+from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.readings import MemorySpan, Replies, SensorReading, Surroundings, WeightFile, Weights
 from vlaprof.profiler.record.schema import (
     Device,
@@ -145,6 +146,7 @@ def analyses():
     found = {}
     for name, record in records.items():
         analysis = analyse(record, record.limits)
+        assert not any(check.reason.has_code(Finding.CHECK_COULD_NOT_BE_MADE) for check in analysis.checks), name
         found[name] = {
             "summary": analysis.summary.model_dump(mode="json", exclude={"missing", "reasons"}),
             "missing": sorted(analysis.summary.missing),

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from vlaprof.profiler.record.checks import machine, memory, replies, robots, timing, workload
-from vlaprof.profiler.record.checks.outcome import Judge, worst_launch
+from vlaprof.profiler.record.checks.outcome import Judge, Outcome, worst_launch
+from vlaprof.profiler.record.findings import Finding
+from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.schema import Check, Evidence
 from vlaprof.profiler.record.scoring import Figure
 
@@ -60,7 +62,7 @@ RULES = {
 def run_checks(evidence: Evidence) -> list[Check]:
     checks = []
     for name, rule in RULES.items():
-        outcome = rule.judge(evidence)
+        outcome = _apply(rule, evidence)
         if outcome is None:
             continue
         withholds = rule.withholds if outcome.status == "fail" else ()
@@ -70,3 +72,12 @@ def run_checks(evidence: Evidence) -> list[Check]:
             )
         )
     return checks
+
+
+def _apply(rule: Rule, evidence: Evidence) -> Outcome | None:
+    """A rule that stumbles must neither lose a finished run nor lock an older record out. Its figures are in doubt."""
+    try:
+        return rule.judge(evidence)
+    except Exception as error:
+        reason = because(Finding.CHECK_COULD_NOT_BE_MADE, error=f"{type(error).__name__}: {error}")
+        return Outcome("fail" if rule.withholds else "warn", reason)

@@ -1,12 +1,13 @@
 """Errors meant for the user. Each message names the cause and the next step, and logic goes by the type alone."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from vlaprof.common.messages import Message, as_message
 from vlaprof.common.model import Model
 
 _LONGEST_QUOTE = 500
+AnyError = TypeVar("AnyError", bound="VlaprofError")
 
 
 def printable(text: str) -> str:
@@ -32,6 +33,12 @@ class VlaprofError(Exception):
     def __init__(self, message: str | Message = "") -> None:
         self.message = as_message(message)
         super().__init__(str(message))
+
+    def with_message(self: AnyError, message: Message) -> AnyError:
+        """A copy of the same type and with the same attributes, whatever its constructor takes."""
+        copy = type(self).__new__(type(self), str(message))
+        copy.__dict__.update(self.__dict__, message=message)
+        return copy
 
 
 class CheckError(VlaprofError):

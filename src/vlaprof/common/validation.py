@@ -56,12 +56,14 @@ def _explain_one(problem: ErrorDetails, known_keys: Collection[str], settings: C
     if not key:
         return complaint
     head, dot, rest = key.partition(".")
+    name = setting_name(head) if head in settings else as_message(head)
+    complaint = complaint[:1].lower() + complaint[1:]
+    if head == "options":
+        # Any option may be a password, and in one that is malformed nothing shows where that ends.
+        return message("{name}{inner_key} is wrong: {complaint}", name=name, inner_key=dot + rest, complaint=complaint)
+    given = Redactor().hide(repr(problem["input"])[:20_000])[:60]
     return message(
-        "{name}{inner_key} is {given}: {complaint}",
-        name=setting_name(head) if head in settings else as_message(head),
-        inner_key=dot + rest,
-        given=Redactor().hide(repr(problem["input"])[:20_000])[:60],
-        complaint=complaint[:1].lower() + complaint[1:],
+        "{name}{inner_key} is {given}: {complaint}", name=name, inner_key=dot + rest, given=given, complaint=complaint
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.fakes.server import fake_deployment
 from tests.support import vlaprof, write_policy
 from vlaprof.profiler.compare.ratio import paired_ratio
 from vlaprof.profiler.drivers.ab import run_pairs
+from vlaprof.profiler.drivers.turns import plan_turns
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.spec.rules import Rules
@@ -154,3 +156,25 @@ def test_a_sweep_names_the_fastest_variant_whose_actions_are_near_enough():
         "variant=full: W –, M " in result.err
         and "action RMSE from the reference" in Path("records/sweep.html").read_text()
     )
+
+
+@pytest.mark.parametrize("episode", [3, 40, 120, 500])
+def test_untimed_requests_come_only_between_episodes_and_a_long_one_still_has_turns(episode):
+    plan = SimpleNamespace(requests=500, episode_ends=tuple(range(episode, 500, episode)))
+    turns = plan_turns(plan, request_s=0.02, seed=0)
+    starts = np.cumsum([0, *(turn.timed for turn in turns)])
+    assert starts[-1] == 500 and max(turn.timed for turn in turns) < 100
+    for start, turn in zip(starts, turns, strict=False):
+        assert (turn.untimed > 0) == (start % episode == 0)
+
+
+def test_a_side_that_fails_while_answering_is_named_with_its_cause_and_output():
+    broken = write_policy(infer="print('about to fail')\nraise RuntimeError('boom')", name="broken.py")
+    with pytest.raises(api.PolicyError, match="OLD: The policy failed while answering a request: Runt") as caught:
+        api.ab(broken, write_policy(), device="cpu")
+    assert "about to fail" in caught.value.output
+
+
+def test_a_malformed_option_is_refused_without_showing_the_others():
+    result = vlaprof("ab", "demo", "--old", "options=db_password=hun ter2;x", "--old", "options=oops")
+    assert result.code == 2 and "KEY=VALUE" in result.err and "ter2" not in result.text

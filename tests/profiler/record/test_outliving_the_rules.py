@@ -20,6 +20,7 @@ from vlaprof.profiler.record.analysis import RULES_VERSION
 from vlaprof.profiler.record.checks import table
 from vlaprof.profiler.record.checks.outcome import fail, warn
 from vlaprof.profiler.record.findings import Finding
+from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.record import content_id
 from vlaprof.profiler.record.store import parse_record, read_record
 from vlaprof.profiler.report.digest import Digest
@@ -109,6 +110,23 @@ def test_each_budget_whose_verdict_was_turned_is_refused(kind):
         document["budgets"][number]["met"] ^= True
         with pytest.raises(CheckError, match="budgets"):
             open_with_a_new_id(document)
+
+
+@pytest.mark.parametrize("rules_version", [1, RULES_VERSION, RULES_VERSION + 1])
+def test_a_memory_budget_cannot_be_met_by_claiming_that_loading_was_not_seen(rules_version):
+    loading = MemorySpan(method="nvml_process", held_bytes=[9 * 2**30])
+    record = make_record([1, 2], memory_gib=1, limits={"max_memory_gib": 8}, launch={"load_memory": loading})
+    document = json.loads(record.file_content()) | {"rules_version": rules_version}
+    document["budgets"][0]["met"] = True
+    document["summary"]["reasons"]["memory_needed_gib"] = {"code": "already_loaded"}
+    with pytest.raises(CheckError, match="budgets"):
+        open_with_a_new_id(document)
+
+
+def test_a_check_that_stumbles_withholds_its_figure_and_locks_no_record_out(monkeypatch):
+    monkeypatch.setitem(table.RULES, "action_queue", table.Rule(lambda _: 1 / 0, ("latency_p95_ms",), 2))
+    assert "could not be made" in make_record([1, 2]).summary.missing["latency_p95_ms"]
+    assert all(read_record(path).file_content() == path.read_bytes() for path in RELEASED)
 
 
 def test_a_withheld_figure_cannot_be_filled_in_by_dropping_its_check():
