@@ -40,6 +40,8 @@ def _show_verification_under_other_rules(record: Record, path: Path) -> None:
         f"It was written under rules version {record.rules_version}, and this vlaprof has version {RULES_VERSION}, "
         "so its intervals, cadence and warnings were not rechecked."
     )
+    if record.rules_version > RULES_VERSION:
+        terminal.say("Those rules are newer than this vlaprof. Upgrade it to recheck the whole record.", "yellow")
     additions = todays_rules_add(record)
     if not additions:
         terminal.say("Today's rules would add no warning, and change none of its figures.")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -51,7 +52,9 @@ def verify(document: dict[str, Any], content: bytes) -> Record:
 def _require_possible_numbers(node: Any, place: str) -> None:
     """No reading is so large or so small, and whatever shows the record would overflow on one that was."""
     if isinstance(node, int | float):
-        if node != 0 and not _SMALLEST_NUMBER <= abs(node) <= _LARGEST_NUMBER:
+        # Two launches that differ a lot give an interval with almost no upper end.
+        largest = sys.float_info.max if place == "summary.latency_p95_interval_ms" else _LARGEST_NUMBER
+        if node != 0 and not _SMALLEST_NUMBER <= abs(node) <= largest:
             raise CheckError(f"{place} holds a number that no measurement can give")
     elif isinstance(node, list):
         for item in node:
