@@ -3,10 +3,11 @@
 from datetime import datetime, timezone
 from pathlib import Path
 
-from vlaprof.profiler.record.readings import Launch, MemorySpan, Samples, WeightFile, Weights
+from vlaprof.profiler.record.readings import Launch, MemorySpan, Samples
 from vlaprof.profiler.record.record import seal, to_json
 from vlaprof.profiler.record.schema import Device, Evidence, Host, Policy, Workload
 from vlaprof.profiler.record.scoring import load_scoring
+from vlaprof.profiler.record.weights import WeightFile, Weights
 from vlaprof.protocols.protocol import Protocol
 
 WORKLOAD = Workload(api="vlaprof", sources={}, inputs_sha256="0", request_bytes=1, reply_shape=(8, 7), reset="never")

@@ -11,10 +11,10 @@ from vlaprof.profiler.compare.comparability import describe_difference
 from vlaprof.profiler.compare.ratio import Ratio
 from vlaprof.profiler.compare.verdict import Judgement
 from vlaprof.profiler.record.figures import M, number, span
-from vlaprof.profiler.record.readings import WeightFile
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SourceFile
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.record.weights import WeightFile
 from vlaprof.profiler.spec.rules import Rules
 
 LARGE_MEMORY_CHANGE = 1.2

@@ -14,8 +14,9 @@ from vlaprof.profiler.measure.server import Deployment
 from vlaprof.profiler.measure.sources.source import TimedSample
 from vlaprof.profiler.measure.sources.traffic import Robots
 from vlaprof.profiler.measure.weights.inventory import Inventory
-from vlaprof.profiler.record.readings import ActionSample, Launch, Weights
+from vlaprof.profiler.record.readings import ActionSample, Launch
 from vlaprof.profiler.record.schema import Device, Host, Policy, Workload
+from vlaprof.profiler.record.weights import Weights
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Runtime

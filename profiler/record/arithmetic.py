@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.findings import Finding
-from vlaprof.profiler.record.readings import Launch, MemorySpan, WeightFile, Weights
+from vlaprof.profiler.record.readings import Launch, MemorySpan
 from vlaprof.profiler.record.reasons import Reason, all_of, because
 from vlaprof.profiler.record.schema import Check, Evidence
 from vlaprof.profiler.record.scoring import FIGURES, LEAST_SCORED_REQUESTS, Figure
 from vlaprof.profiler.record.statistics import percentile
+from vlaprof.profiler.record.weights import WeightFile, Weights
 
 Measured = float | Reason
 """A figure, or the reason why there is none."""

@@ -1,12 +1,12 @@
 """The raw readings in a record, from which its summary is computed."""
 
 from collections.abc import Sized
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, computed_field, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from vlaprof.common.model import Model
-from vlaprof.profiler.record.reasons import Reason
+from vlaprof.profiler.record.may_be_absent import MayBeAbsent
 from vlaprof.protocols.control import AllocatorStats, JaxStats
 
 MemoryMethod = Literal[
@@ -20,48 +20,6 @@ MemoryMethod = Literal[
 Origin = Literal["model", "unknown", "emptied_queue", "queue", "background", "cache"]
 MemoryBasis = Literal["released", "held"]
 Value = TypeVar("Value")
-
-
-class WeightFile(Model):
-    path: str
-    bytes: NonNegativeInt
-    sha256: str
-    main: bool
-    """Whether it belongs to the main artifact, and not to a base model or an encoder kept elsewhere."""
-    is_pickle: bool = False
-
-
-class SkippedFile(Model):
-    path: str
-    reason: str
-
-
-class MayBeAbsent(Model):
-    absent_reason: Reason | None = None
-    """Why these readings give no figure."""
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def absent(self) -> str | None:
-        """The same reason in words."""
-        return None if self.absent_reason is None else str(self.absent_reason)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _ignore_the_words(cls, stored: Any) -> Any:
-        """They are made again from the reason, so that they can change from one release to the next."""
-        if not isinstance(stored, dict):
-            return stored
-        if stored.get("absent") and not stored.get("absent_reason"):
-            raise ValueError("'absent' has words, and 'absent_reason' has no code for them")
-        return {key: value for key, value in stored.items() if key != "absent"}
-
-
-class Weights(MayBeAbsent):
-    basis: Literal["observed", "declared"] = "declared"
-    """Whether the server was seen to open these files, or they are those that were named."""
-    files: list[WeightFile] = []
-    skipped: list[SkippedFile] = []
 
 
 class Snapshot(Model):

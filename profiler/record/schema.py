@@ -9,9 +9,10 @@ from vlaprof.common.messages import Message, as_message
 from vlaprof.common.model import Model
 from vlaprof.loadgen.link_settings import Link
 from vlaprof.profiler.record.absences import Absence
-from vlaprof.profiler.record.readings import MemoryBasis, MemoryMethod, Samples, Weights
+from vlaprof.profiler.record.readings import MemoryBasis, MemoryMethod, Samples
 from vlaprof.profiler.record.reasons import Reason, because
 from vlaprof.profiler.record.scoring import Figure, Scoring
+from vlaprof.profiler.record.weights import Weights
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Source
 from vlaprof.protocols.protocol import Protocol, ResetMode

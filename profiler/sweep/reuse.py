@@ -6,10 +6,10 @@ from pathlib import Path
 
 from vlaprof.common.folders import expand_home
 from vlaprof.profiler.measure.weights.files import remembered_sha256
-from vlaprof.profiler.record.readings import WeightFile
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SourceFile
 from vlaprof.profiler.record.store import read_folder
+from vlaprof.profiler.record.weights import WeightFile
 from vlaprof.profiler.sweep.cells import Sweep
 from vlaprof.profiler.sweep.planning import PlannedCell
 

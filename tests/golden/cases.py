@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.records import WORKLOAD, make_record
 from vlaprof.profiler.record.analysis import RULES_VERSION, analyse
 from vlaprof.profiler.record.findings import Finding
-from vlaprof.profiler.record.readings import MemorySpan, Replies, SensorReading, Surroundings, WeightFile, Weights
+from vlaprof.profiler.record.readings import MemorySpan, Replies, SensorReading, Surroundings
 from vlaprof.profiler.record.schema import (
     Device,
     Limit,
@@ -23,6 +23,7 @@ from vlaprof.profiler.record.schema import (
     ServerFacts,
 )
 from vlaprof.profiler.record.store import read_record
+from vlaprof.profiler.record.weights import WeightFile, Weights
 
 GOLDEN = Path(__file__).with_name("analyses.json")
 RELEASED = sorted(Path(__file__).parents[1].glob("released/format-*/records/*.json"))

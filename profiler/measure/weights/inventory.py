@@ -22,8 +22,8 @@ from vlaprof.profiler.measure.weights.files import (
 from vlaprof.profiler.measure.weights.observed import find_loaded
 from vlaprof.profiler.measure.weights.selection import Selection, puts_w_in_doubt
 from vlaprof.profiler.record.absences import Absence
-from vlaprof.profiler.record.readings import SkippedFile, WeightFile, Weights
 from vlaprof.profiler.record.reasons import Reason, because
+from vlaprof.profiler.record.weights import SkippedFile, WeightFile, Weights
 
 _MOST_SKIPPED_LISTED = 200
 

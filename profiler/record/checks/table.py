@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vlaprof.profiler.record.checks import machine, memory, replies, robots, timing, workload
+from vlaprof.profiler.record.checks import machine, memory, replies, robots, timing, weights, workload
 from vlaprof.profiler.record.checks.outcome import Judge, Outcome, worst_launch
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.reasons import because
@@ -27,7 +27,7 @@ class Rule:
 
 RULES = {
     "finished": Rule(workload.finished, fails_alike_since=2),
-    "weight_files": Rule(workload.weight_files),
+    "weight_files": Rule(weights.weight_files),
     "inputs": Rule(workload.inputs),
     "settings": Rule(workload.settings),
     "policy": Rule(workload.policy),

@@ -13,19 +13,6 @@ def finished(evidence: Evidence) -> Outcome:
     return passed(Finding.FINISHED)
 
 
-def weight_files(evidence: Evidence) -> Outcome:
-    weights = evidence.weights
-    if not weights.files:
-        return skipped(Finding.NO_WEIGHT_FILES)
-    pickles = [file for file in weights.files if file.is_pickle]
-    if not pickles:
-        return passed(Finding.WEIGHT_FILES_COUNTED, counted=len(weights.files), skipped=len(weights.skipped))
-    reasons = [because(Finding.WEIGHTS_ARE_A_PICKLE, file=pickles[0].path.rpartition("/")[2])]
-    if len(pickles) > 1:
-        reasons.append(because(Finding.MORE_PICKLES, count=len(pickles) - 1))
-    return Outcome("warn", all_of(reasons))
-
-
 def inputs(evidence: Evidence) -> Outcome:
     sources, protocol = evidence.workload.sources, evidence.protocol
     if not sources:

@@ -9,9 +9,9 @@ from tests.simulation import latencies_ms
 from tests.support import QUICK, vlaprof, write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.compare.comparison import compare
-from vlaprof.profiler.record.readings import Weights
 from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.record.schema import Device
+from vlaprof.profiler.record.weights import Weights
 from vlaprof.profiler.spec.rules import Rules
 
 STEADY = np.array(latencies_ms(np.random.default_rng(0), 1, 500, spread=0.01)[0])

@@ -7,11 +7,11 @@ from tests.records import make_record
 from tests.support import ROOT, check, vlaprof
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.record.absences import Absence
-from vlaprof.profiler.record.readings import Weights
 from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.record import content_id, json_schema, to_json
 from vlaprof.profiler.record.schema import ServerFacts
 from vlaprof.profiler.record.scoring import load_scoring
+from vlaprof.profiler.record.weights import Weights
 
 
 def test_d_matches_the_worked_example():

@@ -12,9 +12,9 @@ from tests.fakes.gpu_run import POLICY
 from tests.profiler.service.client import text
 from tests.records import make_record, on_day, save_record
 from tests.support import ROOT, service, vlaprof, wait_for, write_policy, write_weights
-from vlaprof.profiler.record.readings import WeightFile, Weights
 from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.record.schema import Device
+from vlaprof.profiler.record.weights import WeightFile, Weights
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.form_values import request_from, values_of_request
 from vlaprof.profiler.service.trend import training_step
