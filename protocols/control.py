@@ -19,28 +19,6 @@ BREAKDOWN_PATH = "/vlaprof/breakdown"
 SEED_PATH = "/vlaprof/seed"
 RESET_PEAKS_PATH = "/vlaprof/reset-peaks"
 
-# The only variables that reach a record. Each changes latency or memory.
-RECORDED_VARIABLES = (
-    "CUDA_VISIBLE_DEVICES",
-    "CUDA_DEVICE_ORDER",
-    "CUDA_LAUNCH_BLOCKING",
-    "CUDA_MODULE_LOADING",
-    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
-    "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
-    "PYTORCH_ALLOC_CONF",
-    "PYTORCH_CUDA_ALLOC_CONF",
-    "PYTORCH_NO_CUDA_MEMORY_CACHING",
-    "XLA_PYTHON_CLIENT_PREALLOCATE",
-    "XLA_PYTHON_CLIENT_ALLOCATOR",
-    "XLA_PYTHON_CLIENT_MEM_FRACTION",
-    "XLA_CLIENT_MEM_FRACTION",
-    "TF_FORCE_GPU_ALLOW_GROWTH",
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "MALLOC_ARENA_MAX",
-    "MALLOC_MMAP_THRESHOLD_",
-    "MALLOC_TRIM_THRESHOLD_",
-)
 
 # Libraries that allocate GPU memory which torch does not count. JAX and TensorFlow are not listed, because they are
 # often imported and left unused, as by openpi and OpenVLA.

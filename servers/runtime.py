@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from vlaprof.protocols.variables import RECORDED_VARIABLES
 
 from vlaprof.protocols.control import AllocatorStats, JaxStats, Runtime
+from vlaprof.protocols.variables import RECORDED_VARIABLES
 
 _GPU_RUNTIMES = (
     "torch", "jax", "tensorflow", "onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp",

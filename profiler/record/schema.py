@@ -239,6 +239,8 @@ class Host(Model):
     system: str
     cpu: str
     usable_cores: int
+    cpu_quota_cores: float | None = None
+    """The CPU time that a container may use, as a number of cores. Null if there is no limit, or none was read."""
     memory_bytes: int
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from vlaprof.protocols.variables import RECORDED_VARIABLES
 
 from vlaprof.profiler.measure.processes.tree import process_tree
 from vlaprof.protocols.control import Runtime
+from vlaprof.protocols.variables import RECORDED_VARIABLES
 
 _TUNNELS = ("docker-proxy", "rootlessport", "rootlesskit", "ssh", "kubectl")
 _PROXIES = ("sshd", "socat", "nginx", "haproxy")
