@@ -35,7 +35,7 @@ def read_the_figures(
         readings = readings.changed(ends_unlike_whole_episodes=is_unlike)
     # Some policies load a part only when they first need it.
     setup = replace(launch.setup, runtime=runtime)
-    setup = setups.with_files(setup, subject.inventory, prepared.greeting.description, plan.watch, server.pid)
+    setup = setups.with_files(setup, subject.inventory, prepared.greeting.description, plan.watch, server)
     return replace(launch, setup=setup, readings=readings)
 
 

@@ -101,9 +101,7 @@ class Preparation:
         server.require_device(runtime)
         server.require_one_gpu(runtime)
         self.setup = setups.with_first_reply(self.setup, server, sender)
-        self.setup = setups.with_files(
-            self.setup, self._subject.inventory, greeting.description, self.watch, server.pid
-        )
+        self.setup = setups.with_files(self.setup, self._subject.inventory, greeting.description, self.watch, server)
 
     def _probe_and_warm_up(self, sender: Sender, greeting: Greeting) -> Origins:
         first, progress = self._request.first, self._request.progress

@@ -44,11 +44,9 @@ def with_first_reply(setup: Setup, server: Server, sender: Sender) -> Setup:
     return replace(setup, workload=workload, device=device, process_seen=server.pid is not None)
 
 
-def with_files(
-    setup: Setup, inventory: Inventory, description: Description, watch: FileWatch, pid: int | None
-) -> Setup:
+def with_files(setup: Setup, inventory: Inventory, description: Description, watch: FileWatch, server: Server) -> Setup:
     """The weights, and the policy's own code and configs."""
-    opened = watch.opened_files(pid)
+    opened = watch.opened_files(server.pid)
     reported = [Path(path) for path in description.weights]
     overwritten = [Path(path) for path in description.overwritten_weights]
     weights = inventory.count(reported, opened, overwritten)
