@@ -69,6 +69,8 @@ class Description(Model):
     weights: tuple[str, ...] = ()
     overwritten_weights: tuple[str, ...] = ()
     action_queue: bool | None = None
+    fresh_replies: bool | None = None
+    """True if every reply is computed in its own request, with no queue and no work in the background."""
     warnings: list[str] = []
     details: dict[str, JsonValue] = {}
 
@@ -105,6 +107,8 @@ class Runtime(Model):
     environment: dict[str, str] = {}
     has_helpers: bool = True
     """Whether the policy may have threads or processes that work between requests."""
+    busy_threads: tuple[str, ...] = ()
+    """The names of the policy's threads that are at work, and not waiting for any."""
     module_files: tuple[str, ...] = ()
     """The files of the imported modules that are not in an installed package."""
     gpu_runtimes: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ from vlaprof.servers.metrics import ServerMetrics
 from vlaprof.servers.model_metadata import kserve_metadata, triton_configuration
 from vlaprof.servers.replies import RefusedError, error_reply, require_ready
 from vlaprof.servers.runner import PolicyRunner
+from vlaprof.servers.threads import HTTP_THREAD
 from vlaprof.servers.worker import Worker
 
 # This is far longer than any client's, so that the server never closes a connection as a request sets out on it.
@@ -59,7 +60,7 @@ def _start_http_thread(app: ASGIApp, listener: socket.socket) -> None:
     )
     # This finishes uvicorn's imports before the policy's folder joins the import path.
     config.load()
-    threading.Thread(target=uvicorn.Server(config).run, args=([listener],), name="http", daemon=True).start()
+    threading.Thread(target=uvicorn.Server(config).run, args=([listener],), name=HTTP_THREAD, daemon=True).start()
 
 
 def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> ASGIApp:

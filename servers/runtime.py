@@ -6,7 +6,6 @@ import os
 import platform
 import random
 import sys
-import threading
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -15,13 +14,12 @@ import numpy as np
 
 from vlaprof.protocols.control import AllocatorStats, JaxStats, Runtime
 from vlaprof.protocols.variables import RECORDED_VARIABLES
+from vlaprof.servers.threads import busy_thread_names, policy_threads
 
 _GPU_RUNTIMES = (
     "torch", "jax", "tensorflow", "onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp",
 )  # fmt: skip
 _VERSIONED = (*_GPU_RUNTIMES, "numpy", "transformers", "lerobot", "fastapi", "uvicorn", "httptools")
-# One is the policy's, and one is for HTTP.
-_OWN_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,8 @@ def inspect_runtime(*, given_gpu: bool) -> Runtime:
         versions=_versions(),
         settings={"gc_enabled": gc.isenabled(), **_torch_settings()},
         environment={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
-        has_helpers=threading.active_count() > _OWN_THREADS,
+        has_helpers=bool(policy_threads()),
+        busy_threads=busy_thread_names(),
         module_files=_module_files_outside_packages(),
         gpu_runtimes=tuple(name for name in _GPU_RUNTIMES if name in sys.modules),
         gpu_problem=gpu_problem() if given_gpu else None,

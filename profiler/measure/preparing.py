@@ -3,16 +3,14 @@
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from vlaprof.loadgen.action_queue import ReplySize
 from vlaprof.loadgen.client import Greeting
+from vlaprof.loadgen.probes.action_queue import ReplySize
 from vlaprof.loadgen.sender import Sample, Sender
 from vlaprof.profiler.measure import setups
+from vlaprof.profiler.measure.freshness import find_the_origins
 from vlaprof.profiler.measure.launch import LaunchRequest, Plan, Setup, Subject
 from vlaprof.profiler.measure.origins import (
     Origins,
-    probe_again_if_hinted,
-    probe_before_warmup,
-    probe_for_background_work,
 )
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
 from vlaprof.profiler.measure.server import Server
@@ -106,17 +104,14 @@ class Preparation:
     def _probe_and_warm_up(self, sender: Sender, greeting: Greeting) -> Origins:
         first, progress = self._request.first, self._request.progress
         if first and first.plan:
-            self._settle_the_episodes(sender, greeting, first.plan.origins)
-            self._warm_up(sender)
-            return first.plan.origins
-        assert self.setup.workload.reply_shape
-        size = ReplySize(self.setup.workload.reply_shape[0], self.setup.protocol.prediction_horizon)
-        origins = probe_before_warmup(sender, greeting, size, progress)
+            origins = replace(first.plan.origins, probes=())
+        else:
+            assert self.setup.workload.reply_shape
+            size = ReplySize(self.setup.workload.reply_shape[0], self.setup.protocol.prediction_horizon)
+            origins = find_the_origins(self._subject.spec, self.server, sender, greeting, size, progress)
         self._settle_the_episodes(sender, greeting, origins)
         self._warm_up(sender)
-        origins = probe_again_if_hinted(origins, sender, greeting, progress)
-        self._settle_the_episodes(sender, greeting, origins)
-        return probe_for_background_work(origins, sender, self.server, progress)
+        return origins
 
     def _settle_the_episodes(self, sender: Sender, greeting: Greeting, origins: Origins) -> None:
         if origins.queue:

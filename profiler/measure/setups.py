@@ -72,7 +72,7 @@ def executed(protocol: Protocol, origins: Origins) -> int:
 
 
 def reset_mode(origins: Origins, greeting: Greeting) -> ResetMode:
-    if origins.queue and origins.queue.reset_empties_it:
+    if origins.reset_empties_the_queue:
         return "every_request"
     if greeting.can_reset:
         return "every_episode"

@@ -81,7 +81,23 @@ class Finding(Enum):
     HOW_TO_AVOID_A_QUEUE = (
         "Have it return a fresh chunk for every request. In a policy file you can instead add a reset() that empties "
         "the queue, and return action_queue: True from describe(). If a model does run in every request, return "
-        "action_queue: False."
+        "action_queue: False, or pass {--fresh-replies}."
+    )
+    MAY_HAVE_A_QUEUE = (
+        "Some requests take much longer than the rest, and the others were not shown to depend on their own images, "
+        "so they may come from an action queue. If they do, and the policy has a reset() that empties it, pass "
+        "{--action-queue}, or return action_queue: True from describe(). If a model runs in every request, pass "
+        "{--fresh-replies}, or return action_queue: False."
+    )
+    MAY_WORK_IN_THE_BACKGROUND = (
+        "The policy works in the background between requests, and its replies were not shown to depend on their own "
+        "images, so the round trip may leave out the model. Measure a version that waits for the model. If every "
+        "request does run it, pass {--fresh-replies}, or return fresh_replies: True from describe()."
+    )
+    DECLARED_FRESH = "The policy was declared to run its model in every request."
+    REPLIES_NOT_SHOWN_FRESH = (
+        "The replies were not shown to depend on their own observations. Nothing suggests a queue or work in the "
+        "background, but if there is any, L95 is not the model's."
     )
     REPLIES_CHANGED = "Replies changed with the observations."
     REPLIES_FROM_THE_BACKGROUND = (

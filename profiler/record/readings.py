@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_vali
 
 from vlaprof.common.model import Model
 from vlaprof.profiler.record.may_be_absent import MayBeAbsent
+from vlaprof.profiler.record.replies import Replies
 from vlaprof.protocols.control import AllocatorStats, JaxStats
 
 MemoryMethod = Literal[
@@ -17,7 +18,6 @@ MemoryMethod = Literal[
     "nvml_device_difference",
     "nvmap_growth",
 ]
-Origin = Literal["model", "unknown", "emptied_queue", "queue", "background", "cache"]
 MemoryBasis = Literal["released", "held"]
 Value = TypeVar("Value")
 
@@ -103,16 +103,6 @@ class Surroundings(Model):
     """Of the whole GPU."""
     others_cpu_cores: float | None
     """What other processes and virtual machines took of the usable cores."""
-
-
-class Replies(Model):
-    """Where the timed replies came from."""
-
-    origin: Origin
-    """`model` if each was shown to follow its own observation. An `emptied_queue` was reset before every request."""
-    queue_period: int | None = None
-    repeats: NonNegativeInt = 0
-    """How many were the same as the one before."""
 
 
 class Launch(Model):

@@ -23,6 +23,8 @@ from vlaprof.profiler.record.upgrade import upgraded
 # Values that each have the right type can still be impossible together, and then the arithmetic stumbles on them.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _MEASURED_SECTIONS = ("summary", "samples", "weights", "workload", "device", "host", "breakdown", "robot_search")
+_ANY_NUMBERS = ("samples.actions", "samples.launches.replies.probes")
+"""These hold a policy's actions, or how far they moved."""
 _SMALLEST_NUMBER = 1e-30
 _LARGEST_NUMBER = 1e30
 _WORDS = {"missing", "reasons"}
@@ -59,8 +61,7 @@ def _require_possible_numbers(node: Any, place: str) -> None:
     elif isinstance(node, list):
         for item in node:
             _require_possible_numbers(item, place)
-    # A policy's actions can be any numbers.
-    elif isinstance(node, dict) and place != "samples.actions":
+    elif isinstance(node, dict) and place not in _ANY_NUMBERS:
         for key, item in node.items():
             _require_possible_numbers(item, f"{place}.{key}")
 

@@ -205,6 +205,22 @@ class Spec(Settings):
             panel=_WORKLOAD,
         ),
     ] = None
+    action_queue: Annotated[
+        bool,
+        Setting(
+            label="Action queue",
+            help="Declare that the policy answers from an action queue, which a reset empties.",
+            panel=_WORKLOAD,
+        ),
+    ] = False
+    fresh_replies: Annotated[
+        bool,
+        Setting(
+            label="Fresh replies",
+            help="Declare that every request runs the model, with no queue and no work in the background.",
+            panel=_WORKLOAD,
+        ),
+    ] = False
     launches: Annotated[
         Annotated[int, Field(ge=1, le=100), WHOLE] | None,
         Setting(
@@ -314,6 +330,8 @@ class Spec(Settings):
         has_several_launches = (self.launches or 1) > 1
         if self.robots == "auto" and has_several_launches:
             raise ConflictError(message("{--robots} auto tries each number on one launch, so leave out {--launches}"))
+        if self.action_queue and self.fresh_replies:
+            raise ConflictError(message("choose one of {--action-queue} and {--fresh-replies}"))
         if self.launch and self.pid:
             raise ConflictError(message("choose one of {--launch} and {--pid}"))
         if has_several_launches and not self.starts_its_server:

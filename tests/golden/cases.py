@@ -10,7 +10,8 @@ from pathlib import Path
 from tests.records import WORKLOAD, make_record
 from vlaprof.profiler.record.analysis import RULES_VERSION, analyse
 from vlaprof.profiler.record.findings import Finding
-from vlaprof.profiler.record.readings import MemorySpan, Replies, SensorReading, Surroundings
+from vlaprof.profiler.record.readings import MemorySpan, SensorReading, Surroundings
+from vlaprof.profiler.record.replies import Replies
 from vlaprof.profiler.record.schema import (
     Device,
     Limit,

@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 
 from tests.fakes.client import fake_sender, reset_every
-from vlaprof.loadgen.action_queue import ReplySize, find_action_queue, hints_at_a_queue, is_cached, queue_in
+from tests.fakes.server import FakeServer
+from vlaprof.loadgen.client import Greeting
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
-from vlaprof.loadgen.late_replies import examine_timeliness
+from vlaprof.loadgen.probes.action_queue import ReplySize, is_cached, queue_in
+from vlaprof.loadgen.probes.late_replies import LONG_PAUSES_S, examine_timeliness
 from vlaprof.loadgen.sender import send_timed
+from vlaprof.profiler.measure.freshness import find_the_origins
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.spec.run import Spec
 
 SINGLE = ReplySize(actions=1, predicted=None)
 
@@ -23,12 +28,19 @@ def brightness(observation):
     return observation["images"]["top"].mean() / 255
 
 
-def search(sender, can_reset=False, size=SINGLE):
+def origins_of(sender, can_reset=False, size=SINGLE, **settings):
     sender.send_untimed()
-    queue = find_action_queue(sender, size, can_reset, nothing).queue
-    if queue is None:
+    server = FakeServer(None, sender.client, 0, 1, can_reset)
+    spec = Spec(policy="fake", **settings)
+    return find_the_origins(spec, server, sender, Greeting(can_reset=can_reset), size, Progress())
+
+
+def search(sender, can_reset=False, size=SINGLE):
+    """The queue's period, and whether a reset empties it."""
+    origins = origins_of(sender, can_reset, size)
+    if origins.queue is None:
         return None
-    return queue.period, queue.reset_empties_it
+    return origins.queue.period, origins.reset_empties_the_queue
 
 
 def on_a_busy_host(latency_ms, seed, share=0.3):
@@ -95,9 +107,9 @@ def test_a_queue_that_refills_at_uneven_intervals_is_found(planned):
         lambda *_: 200,
         lambda *_: 0.1,
         lambda _, since_reset: 20 if since_reset else 300,
-        lambda total, _: 15 if total % 25 else 135,
+        lambda total, _: 20 if total else 5000,
     ],
-    ids=["a model each time", "a tiny model", "a costly start to each episode", "a planner"],
+    ids=["a model each time", "a tiny model", "a costly start to each episode", "compiles once"],
 )
 def test_a_stub_that_works_in_every_request_is_no_queue(latency_ms):
     assert search(fake_sender(latency_ms), can_reset=True) is None
@@ -121,8 +133,8 @@ def test_a_fast_model_with_a_slow_planner_is_no_queue(period, model_ms, reply):
 
 @pytest.mark.parametrize(
     ("period", "fast_ms", "queue"),
-    [(25, 0.1, (25, True)), (10, 15, None), (26, 0.1, None)],
-    ids=["pops", "stalls of a model that always runs", "more than one prediction holds"],
+    [(25, 0.1, (25, True)), (10, 15, (10, False)), (26, 0.1, (None, True))],
+    ids=["pops", "slow pops or a planner", "more than one prediction holds"],
 )
 def test_replies_of_two_actions_out_of_fifty(period, fast_ms, queue):
     sender = fake_sender(lambda _, since_reset: fast_ms if since_reset % period else 60)
@@ -150,7 +162,6 @@ def test_a_model_with_smoothed_actions_and_a_slow_planner_is_no_queue():
 
 def test_a_queue_that_hands_out_chunks_of_unstated_horizon_is_found_by_its_jumps():
     sender = fake_sender(lambda total, _: 0.1 if total % 25 else 100, reply=Popping(lambda total, _: total % 25 == 0))
-    assert hints_at_a_queue([sender.send_untimed() for _ in range(5)])
     assert search(sender, size=ReplySize(actions=4, predicted=4)) == (25, False)
 
 
@@ -159,6 +170,71 @@ def test_frames_that_take_work_only_once_are_cached(slow_requests, cached):
     sender = fake_sender(lambda total, _: 30 if total < slow_requests else 0.2)
     untimed = [sender.send_untimed() for _ in range(20)]
     assert is_cached(untimed, list(islice(send_timed(sender), 100)), frames=5) == cached
+
+
+class Queued:
+    """It repeats itself after a reset. `plan` turns the observation of a refill into a number."""
+
+    def __init__(self, period, plan=brightness, state_weight=0, waits_for=0):
+        self.period = period
+        self.plan = plan
+        self.state_weight = state_weight
+        self.waits_for = waits_for
+        self.planned = 0
+
+    def latency_ms(self, pop_ms, refill_ms):
+        return lambda _, step: refill_ms if step % self.period == self.waits_for else pop_ms
+
+    def __call__(self, client, observation):
+        step = client.since_reset
+        if step < self.waits_for:
+            return 0
+        if step % self.period == self.waits_for:
+            self.planned = self.plan(observation)
+        return self.planned + step % self.period / 100 + self.state_weight * observation["state"][0]
+
+
+@pytest.mark.parametrize(("pop_ms", "refill_ms"), [(30, 230), (260, 3300), (100, 160), (0.1, 5)])
+@pytest.mark.parametrize("plan", [brightness, lambda observation: observation["state"][0]], ids=["view", "state"])
+@pytest.mark.parametrize("period", [2, 50, 100])
+def test_a_queue_behind_slow_pops_is_emptied_or_withheld(pop_ms, refill_ms, plan, period):
+    for can_reset in (True, False):
+        policy = Queued(period, plan)
+        origins = origins_of(fake_sender(policy.latency_ms(pop_ms, refill_ms), reply=policy), can_reset)
+        assert origins.origin in (["emptied_queue"] if can_reset else ["queue", "maybe_queue"])
+
+
+@pytest.mark.parametrize(
+    ("policy", "size", "origin"),
+    [
+        (Queued(25), ReplySize(actions=4, predicted=None), "emptied_queue"),
+        (Queued(50, state_weight=1), SINGLE, "maybe_queue"),
+        (Queued(8, waits_for=1), SINGLE, "maybe_queue"),
+    ],
+    ids=["short chunks of an unstated horizon", "actions relative to the state", "waits for two observations"],
+)
+def test_other_queues_with_slow_pops(policy, size, origin):
+    sender = fake_sender(policy.latency_ms(30, 230), reply=policy)
+    assert origins_of(sender, can_reset=True, size=size).origin == origin
+
+
+@pytest.mark.parametrize(("flag", "origin"), [("action_queue", "emptied_queue"), ("fresh_replies", "declared")])
+def test_a_declaration_settles_a_doubt(flag, origin):
+    def sender():
+        return fake_sender(lambda _, step: 30 if step % 50 else 230)
+
+    assert origins_of(sender(), can_reset=True).origin == "maybe_queue"
+    assert origins_of(sender(), can_reset=True, **{flag: True}).origin == origin
+
+
+@pytest.mark.parametrize("can_reset", [True, False])
+def test_a_policy_without_a_history_is_shown_fresh_in_five_requests(can_reset):
+    sender = fake_sender(lambda *_: 900, reply=lambda _, observation: brightness(observation))
+    origins = origins_of(sender, can_reset)
+    assert (origins.origin, len(sender.untimed)) == ("model", 6)
+    assert [(probe.name, probe.outcome, len(probe.work_ms)) for probe in origins.probes] == [
+        ("alternation", "follows", 5)
+    ]
 
 
 class InTheBackground:
@@ -183,7 +259,7 @@ class InTheBackground:
 )
 def test_a_policy_that_computes_in_the_background_is_late(model_s, noise):
     sender = fake_sender(lambda *_: 0.5, reply=InTheBackground(model_s, **noise))
-    assert examine_timeliness(sender, patient=True, between=nothing) == "late"
+    assert examine_timeliness(sender, allowed_pauses_s=LONG_PAUSES_S, between=nothing) == "late"
 
 
 def test_a_policy_that_answers_with_the_last_requests_result_is_late():
@@ -194,7 +270,7 @@ def test_a_policy_that_answers_with_the_last_requests_result_is_late():
         return seen[-2]
 
     sender = fake_sender(lambda *_: 1, reply=previous_result)
-    assert examine_timeliness(sender, patient=True, between=nothing) == "late"
+    assert examine_timeliness(sender, allowed_pauses_s=LONG_PAUSES_S, between=nothing) == "late"
 
 
 def test_no_policy_that_answers_its_own_observation_is_late():
@@ -216,7 +292,8 @@ def test_no_policy_that_answers_its_own_observation_is_late():
         *[lambda *_: random.random() < 0.2] * 200,
     ]
     found = [
-        examine_timeliness(fake_sender(lambda *_: 5, reply=reply), patient=True, between=nothing) for reply in replies
+        examine_timeliness(fake_sender(lambda *_: 5, reply=reply), allowed_pauses_s=LONG_PAUSES_S, between=nothing)
+        for reply in replies
     ]
     assert found[:2] == ["unknown", "prompt"] and "late" not in found
 

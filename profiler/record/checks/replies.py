@@ -18,6 +18,10 @@ def action_queue(_: Evidence, launch: TimedLaunch) -> Outcome:
         if replies.queue_period:
             found = because(Finding.QUEUE_OF_KNOWN_LENGTH_NOT_RESET, period=replies.queue_period)
         return Outcome("fail", all_of([found, because(Finding.HOW_TO_AVOID_A_QUEUE)]))
+    if replies.origin == "maybe_queue":
+        return fail(Finding.MAY_HAVE_A_QUEUE)
+    if replies.origin == "declared":
+        return passed(Finding.DECLARED_FRESH)
     if replies.origin == "emptied_queue":
         return passed(Finding.QUEUE_EMPTIED)
     if replies.origin == "model":
@@ -31,11 +35,15 @@ def fresh_replies(_: Evidence, launch: TimedLaunch) -> Outcome:
         return skipped()
     if replies.origin == "background":
         return fail(Finding.REPLIES_FROM_THE_BACKGROUND)
+    if replies.origin == "maybe_background":
+        return fail(Finding.MAY_WORK_IN_THE_BACKGROUND)
     if replies.origin == "cache":
         return fail(Finding.REPLIES_FROM_A_CACHE)
     if 2 * replies.repeats > requests:
         # Only a warning, since a timing stub or a model with coarse actions repeats itself too.
         return warn(Finding.REPLIES_REPEATED, repeats=replies.repeats, requests=requests)
+    if replies.origin == "unknown" and replies.probes:
+        return warn(Finding.REPLIES_NOT_SHOWN_FRESH)
     return passed(Finding.REPLIES_CHANGED)
 
 

@@ -92,8 +92,11 @@ def test_m_is_absent_when_children_come_and_go_between_readings():
     assert "child processes" in vlaprof("run", policy, *QUICK, "--json").json["summary"]["missing"]["peak_memory_gib"]
 
 
-@pytest.mark.parametrize(("value", "status"), [("self.calls", "pass"), ("self.calls // 10", "warn")])
-def test_replies_that_mostly_repeat_warn(value, status):
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [("observation['images']['head'].mean()", "pass"), ("self.calls", "warn"), ("self.calls // 10", "warn")],
+)
+def test_replies_that_do_not_follow_their_observations_warn(value, status):
     record = vlaprof("run", write_policy(infer=f"return np.full((8, 7), {value})"), *QUICK, "--json").json
     assert check(record, "fresh_replies")["status"] == status
 
@@ -140,7 +143,8 @@ def test_inputs_are_the_same_whatever_the_warm_up_and_never_repeat():
     short, long = (Path(name).read_text().split() for name in "19")
     # The last seven give the sample of actions, and repeat on purpose.
     assert short[-27:] == long[-27:]
-    assert len(set(long[:-7])) == len(long[:-7]) > len(short[:-7])
+    # So do the five probes that follow the first request.
+    assert len(set(long[6:-7])) == len(long[6:-7]) > len(short[6:-7])
     assert records[0]["workload"]["inputs_sha256"] == records[1]["workload"]["inputs_sha256"]
 
 

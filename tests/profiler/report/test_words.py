@@ -5,7 +5,7 @@ import pytest
 from tests.records import WORKLOAD, make_record, save_record
 from tests.support import ROOT, vlaprof
 from vlaprof.common.messages import as_key, as_message
-from vlaprof.profiler.record.readings import Replies
+from vlaprof.profiler.record.replies import Replies
 from vlaprof.profiler.record.schema import Limit, RobotSearch, RobotTrial
 from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.report import figure_words, words

@@ -9,7 +9,10 @@ import numpy as np
 
 from vlaprof.loadgen.sender import Sender
 
-_PAUSES_S = (0.1, 0.5, 2.5)
+SHORT_PAUSE_S = 0.1
+USUAL_PAUSES_S = (SHORT_PAUSE_S, 0.5, 2.5)
+LONG_PAUSES_S = (*USUAL_PAUSES_S, 6.0)
+_LONGEST_REPEATED_PAUSE_S = 2.5
 # One change in the replies counts as clearly larger than another from this ratio on.
 _CLEAR_FACTOR = 8.0
 # A late reply adds 1 to the score and any other takes 3, so that coarse, random actions cannot reach a verdict of late.
@@ -19,7 +22,7 @@ _SCORE_TO_GIVE_UP = -6
 _TRIALS_FOR_PROMPT = 2
 _MOST_TRIALS = 30
 
-Timeliness = Literal["prompt", "late", "unknown"]
+Timeliness = Literal["prompt", "late", "perhaps_late", "unknown"]
 
 
 class _Change(Enum):
@@ -59,13 +62,13 @@ class _Trial:
         return _Change.UNCLEAR
 
 
-def examine_timeliness(sender: Sender, patient: bool, between: Callable[[], None]) -> Timeliness:
+def examine_timeliness(sender: Sender, allowed_pauses_s: tuple[float, ...], between: Callable[[], None]) -> Timeliness:
     """Each trial shows the policy a new view twice, with a pause between, and holds the state still.
 
     The reply of a policy that works in the background changes over the pause, and not when the view does. A reply
-    that never changes proves nothing. A `patient` search then tries longer pauses.
+    that never changes proves nothing. The next of the allowed pauses is then tried.
     """
-    pauses_s = list(_PAUSES_S) if patient else [_PAUSES_S[0]]
+    pauses_s = list(allowed_pauses_s)
     score = 0
     prompt_trials = 0
     previous: _Trial | None = None
@@ -78,11 +81,14 @@ def examine_timeliness(sender: Sender, patient: bool, between: Callable[[], None
             case _Change.WITH_THE_VIEW:
                 score -= _PENALTY
                 prompt_trials += 1
-            case _Change.UNCLEAR if len(pauses_s) == len(_PAUSES_S):
+            case _Change.UNCLEAR if len(pauses_s) == len(allowed_pauses_s) > 1:
                 # Noise on the replies can hide that the first pause was too short.
                 del pauses_s[0]
             case _Change.UNCLEAR:
                 score -= _PENALTY
+            case _Change.ONLY_AFTER_THE_PAUSE if pauses_s[0] > _LONGEST_REPEATED_PAUSE_S:
+                # The reply stood still through the shorter pauses. A proof would take minutes.
+                return "perhaps_late"
             case _Change.ONLY_AFTER_THE_PAUSE:
                 score += 1
             case _Change.AFTER_THE_PAUSE if previous is not None:
@@ -102,16 +108,13 @@ def _run_trial(
     sender: Sender, number: int, last_reply: np.ndarray, pause_s: float, between: Callable[[], None]
 ) -> _Trial:
     view = number % 2 == 1
-    before = last_reply
-    if sender.reset_if_due():
-        before = _reply_to(sender, not view, between)
     at_once = _reply_to(sender, view, between)
     sender.clock.sleep_until(sender.clock.now_s() + pause_s)
     after_pause = _reply_to(sender, view, between)
     # Every second trial is one request longer, so that a policy which counts requests cannot keep in step.
     if view:
         after_pause = _reply_to(sender, view, between)
-    return _Trial(before, at_once, after_pause)
+    return _Trial(last_reply, at_once, after_pause)
 
 
 def _reply_to(sender: Sender, view: bool, between: Callable[[], None]) -> np.ndarray:

@@ -17,9 +17,8 @@ LEAST_MODEL_MS = 1.0
 """A refill takes at least this much longer than a pop."""
 INSTANT_MS = 4.0
 """A request that is faster than this has run no real model."""
-# A refill takes this many times as long as a pop. A slow pop may itself be a model, so it needs the larger factor.
-_FACTOR_OVER_INSTANT_POP = 3.0
-FACTOR_OVER_SLOW_POP = 10.0
+_REFILL_FACTOR = 1.5
+"""A refill takes at least this many times as long as a pop."""
 
 _LONGEST_PERIOD = 500
 _MOST_CHANCE = 1e-3
@@ -49,8 +48,7 @@ def typical_pop_ms(samples: Sequence[Sample]) -> float:
 
 
 def least_refill_ms(pop_ms: float) -> float:
-    factor = _FACTOR_OVER_INSTANT_POP if pop_ms < INSTANT_MS else FACTOR_OVER_SLOW_POP
-    return max(factor * pop_ms, pop_ms + LEAST_MODEL_MS)
+    return max(_REFILL_FACTOR * pop_ms, pop_ms + LEAST_MODEL_MS)
 
 
 def slow_beyond_chance(candidates: Sequence[Candidate], work_ms: np.ndarray, least_ms: float) -> np.ndarray | None:

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vlaprof.loadgen.refills import least_refill_ms, typical_pop_ms
+from vlaprof.loadgen.probes.refills import least_refill_ms, typical_pop_ms
 from vlaprof.loadgen.sender import Sample, Sender
 from vlaprof.protocols.observation import Observation
 
 _LEAST_Z_SCORE = 4.0
-_PROBES_PER_TEST = 40
-_NOISELESS_BUDGET_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -37,25 +35,6 @@ def send_probes(sender: Sender, observation_for: Callable[[bool], Observation]) 
 def replies_follow(probes: Sequence[Probe]) -> bool:
     sides = np.array([1 if probe.side else -1 for probe in probes])
     return _moves_further_after_a_switch(probes, sides) or _moves_towards_its_side(probes, sides)
-
-
-def replies_follow_without_noise(sender: Sender, vary_state: bool) -> bool:
-    """A last test, for a model that a little noise moves as far as a new view does, or that reads only the state."""
-
-    def observation_for(side: bool) -> Observation:
-        return sender.inputs.contrast(None, side, side and vary_state)
-
-    probes = []
-    deadline_s = sender.clock.now_s() + _NOISELESS_BUDGET_S
-    for probe in send_probes(sender, observation_for):
-        probes.append(probe)
-        if len(probes) % _PROBES_PER_TEST != 0:
-            continue
-        if replies_follow(probes):
-            return True
-        if not vary_state or sender.clock.now_s() > deadline_s:
-            break
-    return False
 
 
 def _moves_further_after_a_switch(probes: Sequence[Probe], sides: np.ndarray) -> bool:

@@ -1,0 +1,1 @@
+"""Untimed requests that show whether each reply is computed for its own observation."""
