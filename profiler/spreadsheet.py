@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +12,7 @@ from pathlib import Path
 from vlaprof.common.errors import InputError
 
 _SEPARATORS = (",", ";", "\t", "|")
+_INVISIBLE_MARKS = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _MOST_TITLE_ROWS = 30
 _MOST_CHARACTERS_SEARCHED = 2**16
 
@@ -39,12 +41,13 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def column_key(heading: str) -> str:
-    return re.sub(r"[\W_]+", "_", heading.lower()).strip("_")
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", heading).lower()).strip("_")
 
 
 def tidied(cell: str) -> str:
-    """The cell's text with single spaces, and without the invisible ones that pasting brings."""
-    return " ".join(cell.replace("\N{ZERO WIDTH SPACE}", "").split())
+    """The cell's text in one Unicode form, with single spaces, and without the invisible marks that pasting brings."""
+    visible = _INVISIBLE_MARKS.sub("", cell)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def refuse_repeated_columns(keys: Sequence[str], source: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -11,7 +12,7 @@ from vlaprof.common.validation import explain
 from vlaprof.profiler.spreadsheet import column_key
 from vlaprof.profiler.success.results import Results, as_boolean, as_number
 from vlaprof.protocols.protocol import Count
-from vlaprof.protocols.protocol_file import read_mapping
+from vlaprof.protocols.protocol_file import Blank, read_mapping
 
 HOLD = "hold_steps"
 
@@ -88,7 +89,18 @@ def _merit(met: tuple[bool, ...]) -> tuple[bool, int]:
 
 
 def load_criterion(path: Path) -> Criterion:
+    document = read_mapping(path, keep_blanks=True)
+    _refuse_blanks(document, path)
     try:
-        return Criterion.model_validate(read_mapping(path))
+        return Criterion.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error, Criterion.model_fields)}.") from error
+
+
+def _refuse_blanks(mapping: dict[str, Any], path: Path, prefix: str = "") -> None:
+    """To pass over an empty value would make the criterion easier to meet than its author meant."""
+    for key, value in mapping.items():
+        if isinstance(value, Blank):
+            raise InputError(f"{path}: '{prefix}{key}' has no value. Give it one, or delete it.")
+        if isinstance(value, dict):
+            _refuse_blanks(value, path, f"{prefix}{key}.")

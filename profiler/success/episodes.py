@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
-
-from pydantic import TypeAdapter
+from functools import partial
 
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.success.criterion import Criterion
-from vlaprof.profiler.success.results import KNOWN_COLUMNS, Results, as_boolean, as_integer, as_label, as_number
+from vlaprof.profiler.success.results import KNOWN_COLUMNS, Results, as_boolean, as_integer, as_label
+from vlaprof.profiler.success.spellings import Spellings
+from vlaprof.profiler.success.times import Times
 
 # A file may have millions of rows, and plain tuples are the cheapest to make and to keep.
 Key = tuple[str, str, str, str, str]
@@ -18,7 +18,6 @@ _Attempt = tuple[str, bool, tuple[str, ...]]
 """The time as it was written, whether the attempt succeeded, and the requirements that it missed."""
 
 _MOST_LABELS = 20
-_DATE = TypeAdapter(datetime)
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,9 @@ def count_once(tables: Sequence[Results], criterion: Criterion | None) -> Episod
     first: dict[Key, _Attempt] = {}
     repeats: dict[Key, list[_Attempt]] = {}
     notes = []
+    spellings = Spellings()
     for table in tables:
-        keys = _read_keys(table)
+        keys = _read_keys(table, spellings)
         notes += table.notes + _hints_about_repeats(table, keys)
         for key, attempt in _attempts(table, keys, criterion):
             if key in first:
@@ -56,30 +56,30 @@ def count_once(tables: Sequence[Results], criterion: Criterion | None) -> Episod
     for key, attempts in repeats.items():
         if _disagree(attempts):
             disputed.add(key)
-        deciding = _deciding_attempts(attempts)
+        deciding = _deciding_attempts(attempts, Times(tables))
         _, success, missed[key] = deciding[-1]
         outcomes[key] = None if _disagree(deciding) else success
-    return Episodes(outcomes, len(repeats), disputed, missed, notes)
+    return Episodes(outcomes, len(repeats), disputed, missed, notes + spellings.notes())
 
 
 def _disagree(attempts: list[_Attempt]) -> bool:
     return len({success for _, success, _ in attempts}) > 1
 
 
-def _deciding_attempts(attempts: list[_Attempt]) -> list[_Attempt]:
+def _deciding_attempts(attempts: list[_Attempt], order: Times) -> list[_Attempt]:
     """The newest, if the attempts differ and each has a time. Otherwise all of them."""
     results = {(success, missed) for _, success, missed in attempts}
     times = [time for time, _, _ in attempts]
     if len(results) == 1 or not all(times):
         return attempts
-    moments = [_moment(time) for time in times]
+    moments = order.moments(times)
     newest = max(moments)
     return [attempt for attempt, moment in zip(attempts, moments, strict=True) if moment == newest]
 
 
-def _read_keys(table: Results) -> list[Key]:
-    suites = table.read("suite", as_label, default="")
-    scenes = table.read("scene", as_label, default="")
+def _read_keys(table: Results, spellings: Spellings) -> list[Key]:
+    suites = table.read("suite", partial(spellings.name, "suite"), default="")
+    scenes = table.read("scene", partial(spellings.name, "scene"), default="")
     if table.holds_chains:
         sequences = _with_seeds(table, table.read("sequence", as_label))
         positions = table.read("position", lambda text: str(as_integer(text)))
@@ -87,8 +87,8 @@ def _read_keys(table: Results) -> list[Key]:
         no_categories = [""] * len(sequences)
         return list(zip(suites, scenes, no_categories, sequences, positions, strict=True))
 
-    categories = table.read("category", as_label, default="")
-    tasks = table.read("task", as_label)
+    categories = table.read("category", partial(spellings.name, "category"), default="")
+    tasks = table.read("task", partial(spellings.name, "task"))
     episodes = table.read("episode", as_label) if "episode" in table.columns else [""] * len(tasks)
     keys = list(zip(suites, scenes, categories, tasks, _with_seeds(table, episodes), strict=True))
     if table.columns.keys().isdisjoint({"episode", "time", "step"}) and _has_repeats(keys):
@@ -149,7 +149,7 @@ def _attempts_from_steps(
     for row, key in enumerate(keys):
         rows_of_episode[key].append(row)
     for key, rows in rows_of_episode.items():
-        for run in _split_into_runs(rows, steps, times):
+        for run in _split_into_runs(rows, steps, times, Times([table])):
             run.sort(key=steps.__getitem__)
             missed = criterion.missed([(steps[row], met[row]) for row in run])
             yield key, (times[run[-1]], not missed, tuple(missed))
@@ -159,12 +159,13 @@ def _skips_every_next_step(steps: set[int]) -> bool:
     return len(steps) > 1 and not any(step + 1 in steps for step in steps)
 
 
-def _split_into_runs(rows: list[int], steps: list[int], times: list[str]) -> list[list[int]]:
+def _split_into_runs(rows: list[int], steps: list[int], times: list[str], order: Times) -> list[list[int]]:
     """The rows of each run of one episode. A step that comes again belongs to a later run."""
     if not _has_repeats([steps[row] for row in rows]):
         return [rows]
     if all(times[row] for row in rows):
-        rows = sorted(rows, key=lambda row: _moment(times[row]))
+        moments = order.moments([times[row] for row in rows])
+        rows = [row for _, row in sorted(zip(moments, rows, strict=True))]
     runs: dict[int, list[int]] = defaultdict(list)
     earliest_run_of_step = Counter[int]()
     current_run = 0
@@ -173,18 +174,3 @@ def _split_into_runs(rows: list[int], steps: list[int], times: list[str]) -> lis
         earliest_run_of_step[steps[row]] = current_run + 1
         runs[current_run].append(row)
     return list(runs.values())
-
-
-def _moment(time: str) -> float:
-    """A number that puts times in order. A date without a time zone is taken as UTC."""
-    try:
-        return as_number(time)
-    except ValueError:
-        pass
-    try:
-        date = _DATE.validate_python(time)
-    except ValueError as error:
-        raise InputError(f"The time '{time[:40]}' is neither a number nor a date such as 2026-12-31 14:05.") from error
-    if date.tzinfo is None:
-        date = date.replace(tzinfo=timezone.utc)
-    return date.timestamp()

@@ -44,16 +44,16 @@ class Results:
         for cell in dict.fromkeys(cells):
             text = "" if cell is None else tidied(str(cell))
             if not text and default is None:
-                raise self._refusal(name, cell, "it is empty")
+                raise self.refusal(name, cell, "it is empty")
             try:
                 parsed[cell] = parse(text)
             except _NotABooleanError as error:
-                raise self._refusal(name, cell, f"'{text[:40]}' is not true or false, or 1 or 0") from error
+                raise self.refusal(name, cell, f"'{text[:40]}' is not true or false, or 1 or 0") from error
             except ValueError as error:
-                raise self._refusal(name, cell, f"'{text[:40]}' is not a number") from error
+                raise self.refusal(name, cell, f"'{text[:40]}' is not a number") from error
         return [parsed[cell] for cell in cells]
 
-    def _refusal(self, column: str, cell: Any, problem: str) -> InputError:
+    def refusal(self, column: str, cell: Any, problem: str) -> InputError:
         row_number = self.row_numbers[self.columns[column].index(cell)]
         return InputError(f"{self.source}, row {row_number}, column {column}: {problem}.")
 
