@@ -1,18 +1,17 @@
 """Builds the policy that a server was asked for."""
 
-import importlib.util
 import json
 import os
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.common.validation import suggest
 from vlaprof.protocols.control import Description, ServerSpec, resolve
+from vlaprof.servers.policies.importing import import_file
 from vlaprof.servers.runtime import gpu_problem
 
 TORCH_DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -105,7 +104,7 @@ def load_from_file(path: str, function: str, settings: Settings) -> Any:
     sys.path.insert(0, str(file.parent))
     sys.argv = [path]
     try:
-        module = _import(file)
+        module = import_file(file)
         if not callable(getattr(module, function, None)):
             raise PolicyError(
                 f"{file.name} has no function {function}(settings). Define it, or name another as {file.name}:FUNCTION."
@@ -120,16 +119,6 @@ def load_from_file(path: str, function: str, settings: Settings) -> Any:
                     f"so the policy got the wrong one ({error}). Rename yours."
                 ) from error
         raise
-
-
-def _import(file: Path) -> ModuleType:
-    name = "vlaprof_user_policy" if file.stem in sys.modules or "." in file.stem else file.stem
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    sys.modules[name] = module
-    spec.loader.exec_module(module)
-    return module
 
 
 def _neighbours_already_imported(file: Path) -> list[str]:

@@ -130,3 +130,8 @@ def test_a_policys_failure_brings_its_incomplete_record_and_its_last_words():
     with pytest.raises(vlaprof.PolicyError, match="ZeroDivisionError") as failure:
         vlaprof.measure(write_policy(infer="print('last words'); 1 / 0"), **QUICK)
     assert failure.value.record.status == "incomplete" and "last words" in failure.value.output
+
+
+def test_a_table_takes_what_save_returns():
+    record = vlaprof.measure(write_policy(), device="cpu", requests=3, warmup=0)
+    assert vlaprof.table(record.save()) == vlaprof.table([record])
