@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vlaprof.common.errors import ErrorReport, InputError, PolicyError
+from vlaprof.common.errors import ErrorReport, InputError, PolicyError, quoted
+from vlaprof.common.messages import message
+from vlaprof.common.privacy import Redactor
 from vlaprof.protocols.control import Description, ServerSpec, Status, resolve
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Input
@@ -51,7 +53,7 @@ class PolicyRunner:
             description = describe_policy(self._policy)
         except BaseException as error:
             fault = self._explain(error, "loading")
-            reported = error if isinstance(error, InputError) else fault
+            reported = InputError(fault.message) if isinstance(error, InputError) else fault
             self.status = Status(state="failed", error=ErrorReport.of(reported))
             return
         self.exact_inputs = _exact_inputs(self._spec, description)
@@ -115,7 +117,9 @@ class PolicyRunner:
             raise self._explain(error, doing) from None
 
     def _explain(self, error: BaseException, doing: str) -> PolicyError:
-        fault = explain_fault(error, doing)
+        fault = explain_fault(error, doing, turned_gradients_off=self.status.state == "ready")
+        # A hosted policy's faults go to other people's clients.
+        fault = fault.with_message(fault.message.with_text(Redactor(self._spec.source.options.items()).hide))
         if self._spec.device == "cpu" or isinstance(error, InputError):
             return fault
         gpu_problem = runtime.gpu_problem()
@@ -173,7 +177,13 @@ def _to_actions(output: Any) -> np.ndarray:
     """Returns a copy, because under CUDA graphs or with a reused buffer the next call overwrites the original."""
     if isinstance(output, Mapping):
         if "actions" not in output:
-            raise PolicyError(f"The policy returned the keys {list(output)[:10]} and no 'actions'. {_WHAT_TO_RETURN}")
+            raise PolicyError(
+                message(
+                    "The policy returned the keys {keys} and no 'actions'. {advice}",
+                    keys=quoted(str(list(output)[:10])),
+                    advice=_WHAT_TO_RETURN,
+                )
+            )
         output = output["actions"]
     torch = sys.modules.get("torch")
     if torch and isinstance(output, torch.Tensor):

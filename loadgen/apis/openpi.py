@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vlaprof.common.errors import InputError, NoReplyError, WrongApiError, shortened
+from vlaprof.common.errors import InputError, NoReplyError, WrongApiError, quoted
 from vlaprof.common.messages import message
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import Answer, MessageApi, Template, camera_slots
@@ -229,7 +229,7 @@ class StarVla(OpenPi):
         keys = self.metadata.get("available_unnorm_keys")
         if isinstance(keys, list) and len(keys) > 1:
             raise InputError(
-                message("The server needs {--option} unnorm_key=KEY, with one of {keys}.", keys=shortened(str(keys)))
+                message("The server needs {--option} unnorm_key=KEY, with one of {keys}.", keys=quoted(str(keys)))
             )
         return greeting
 

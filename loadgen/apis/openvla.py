@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vlaprof.common.errors import PolicyError, shortened
+from vlaprof.common.errors import PolicyError, quoted
 from vlaprof.common.messages import message
 from vlaprof.loadgen import codecs
 from vlaprof.loadgen.apis.base import Answer, MessageApi, Template, camera_slots
@@ -67,7 +67,7 @@ class OpenVla(MessageApi):
                 message(
                     'The server answered "{reply}", and only its own log says why. If no request worked, '
                     "OpenVLA may need {--option} unnorm_key=KEY, and OFT {--protocol} oft-libero or oft-aloha.",
-                    reply=shortened(reply),
+                    reply=quoted(reply),
                 )
             )
         if isinstance(reply, dict) and "action" in reply:

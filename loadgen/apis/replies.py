@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from pydantic import JsonValue
 
-from vlaprof.common.errors import PolicyError, WrongApiError, shortened
+from vlaprof.common.errors import PolicyError, WrongApiError, quoted, shortened
+from vlaprof.common.messages import message
 
 _MOST_DETAILS = 50
 
@@ -14,13 +15,15 @@ _MOST_DETAILS = 50
 def entry(reply: Any, *names: str) -> Any:
     """The first of the named entries that a reply has."""
     if not isinstance(reply, dict):
-        raise WrongApiError(f"The reply is not a map: {shortened(repr(reply))}.")
+        raise WrongApiError(message("The reply is not a map: {reply}.", reply=quoted(repr(reply))))
     for name in names:
         if reply.get(name) is not None:
             return reply[name]
     if reply.get("error"):
         raise server_error(reply["error"])
-    raise WrongApiError(f"The reply has no '{names[0]}'. Its keys are {shortened(str(list(reply)))}.")
+    raise WrongApiError(
+        message("The reply has no '{name}'. Its keys are {keys}.", name=names[0], keys=quoted(str(list(reply))))
+    )
 
 
 def optional(reply: Any, *path: str) -> Any:
@@ -44,7 +47,9 @@ def numeric(actions: Any) -> np.ndarray:
 
 
 def _not_numbers(actions: Any) -> PolicyError:
-    return PolicyError(f"The server's actions are not an array of numbers: {shortened(repr(actions))}.")
+    return PolicyError(
+        message("The server's actions are not an array of numbers: {actions}.", actions=quoted(repr(actions)))
+    )
 
 
 def joined_by_key(parts: Mapping[Any, Any]) -> np.ndarray:
@@ -64,7 +69,7 @@ def server_error(reported: Any) -> PolicyError:
     text = str(optional(reported, "message") or reported).strip()
     if text.startswith("Traceback"):
         text = text.splitlines()[-1]
-    return PolicyError(f"The server reported an error: {shortened(text).rstrip('.')}.")
+    return PolicyError(message("The server reported an error: {text}.", text=quoted(text.rstrip("."))))
 
 
 def simple_values(metadata: Any) -> dict[str, JsonValue]:

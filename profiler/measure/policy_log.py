@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import vlaprof
-from vlaprof.common.privacy import Redactor
+from vlaprof.common.privacy import Quoted, Redactor
 
 KEPT_BYTES = 2**20
 """Of the start, and again of the end."""
@@ -73,7 +73,8 @@ class _LogFile:
         if self._dropped_bytes:
             first_line_end = self._unwritten.find(b"\n", 0, _LONGEST_LINE_BYTES) + 1
             left_out_bytes = self._dropped_bytes + first_line_end
-            self._unwritten[:first_line_end] = f"\n[vlaprof left out {left_out_bytes:,} bytes here]\n".encode()
+            del self._unwritten[:first_line_end]
+            self._append(f"\n[vlaprof left out {left_out_bytes:,} bytes here]\n")
         self._write(self._unwritten)
         lines = [line[:_LAST_LINE_LENGTH] for line in self._recent_text.splitlines() if line.strip()]
         return lines[-_LAST_LINES:]
@@ -88,7 +89,9 @@ class _LogFile:
         del self._unwritten[:end]
 
     def _write(self, content: bytearray) -> None:
-        text = self._redactor.hide(content.decode(errors="replace"))
+        self._append(self._redactor.hide(Quoted(content.decode(errors="replace"))))
+
+    def _append(self, text: str) -> None:
         self._recent_text = (self._recent_text + text)[-_LONGEST_LINE_BYTES:]
         # The file is not created here, since a run that is refused has removed its log.
         with suppress(OSError), os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb") as file:

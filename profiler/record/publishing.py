@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vlaprof.common.privacy import Redactor
+from vlaprof.common.privacy import Quoted, Redactor
 from vlaprof.profiler.record.schema import Evidence
 
 _NAMES_AND_SETTINGS = (
-    "name", "command", "environment", "runtime_settings", "scoring.version",
+    "fault", "name", "command", "environment", "runtime_settings", "scoring.version",
     "protocol.name", "protocol.instruction", "protocol.frames", "protocol.episodes", "protocol.layout",
     "policy.source", "policy.options", "policy.details", "policy.source_files.path",
     "weights.files.path", "weights.skipped.path", "weights.skipped.reason", "workload.replay.names",
@@ -15,14 +15,15 @@ _NAMES_AND_SETTINGS = (
     "breakdown.operators.name",
 )  # fmt: skip
 _PROSE = (
-    "fault", "policy.warnings", "breakdown.notes",
+    "policy.warnings", "breakdown.notes",
     "weights.absent_reason.values", "samples.actions.absent_reason.values",
 )  # fmt: skip
-"""What a policy or a server said, in which even a short secret is looked for."""
+"""What a policy or a server said, in which even a short secret is looked for. A fault has lost those already."""
 
 
 def publishable(evidence: Evidence, redactor: Redactor) -> Evidence:
     document = evidence.model_dump()
+    document["policy"]["details"] = redactor.hide_in_reported(document["policy"]["details"])
     for place in _PROSE:
         for holder, key in _find(document, place.split(".")):
             holder[key] = _with_secrets_hidden(holder[key], redactor)
@@ -46,7 +47,7 @@ def _find(node: Any, keys: list[str]) -> Iterator[tuple[dict[str, Any], str]]:
 
 def _with_secrets_hidden(prose: Any, redactor: Redactor) -> Any:
     if isinstance(prose, str):
-        return redactor.hide(prose)
+        return redactor.hide(Quoted(prose))
     if isinstance(prose, list):
         return [_with_secrets_hidden(item, redactor) for item in prose]
     if isinstance(prose, dict):

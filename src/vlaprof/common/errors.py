@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal, TypeVar
 
-from vlaprof.common.messages import Message, as_message
+from vlaprof.common.messages import Message, as_message, quotation
 from vlaprof.common.model import Model
 
 _LONGEST_QUOTE = 500
@@ -21,6 +21,11 @@ def shortened(text: str) -> str:
     if len(line) <= _LONGEST_QUOTE:
         return line
     return re.sub(r"[^ ,]{0,300}$", "...", line[:_LONGEST_QUOTE], count=1)
+
+
+def quoted(text: str) -> Message:
+    """Another program's text, as a value for `message`."""
+    return quotation(shortened(text))
 
 
 class VlaprofError(Exception):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from string import Formatter
 
 from vlaprof.common.model import Model
+from vlaprof.common.privacy import Quoted
 
 Spelling = Callable[[str], str]
 """Turns a setting's key into what one kind of reader calls it."""
@@ -27,20 +28,49 @@ class SettingName(Model):
     """The setting's key, such as `max_time`."""
 
 
+class Quotation(Model):
+    quoted: str
+    """What a policy or a server said."""
+
+
+_Part = str | SettingName | Quotation
+
+
 class Message(Model):
     """Pieces of text, and the settings that stand between them. `str()` spells the settings as flags."""
 
-    parts: tuple[str | SettingName, ...]
+    parts: tuple[_Part, ...]
 
     def spelled(self, spelling: Spelling) -> str:
-        return "".join(part if isinstance(part, str) else spelling(part.setting) for part in self.parts)
+        return "".join(_spelled(part, spelling) for part in self.parts)
 
     def with_text(self, change: Callable[[str], str]) -> "Message":
         """A copy in which each piece of text has been changed, for instance to hide secrets."""
-        return Message(parts=tuple(change(part) if isinstance(part, str) else part for part in self.parts))
+        return Message(parts=tuple(_changed(part, change) for part in self.parts))
 
     def __str__(self) -> str:
         return self.spelled(as_flag)
+
+
+def _spelled(part: _Part, spelling: Spelling) -> str:
+    if isinstance(part, SettingName):
+        return spelling(part.setting)
+    if isinstance(part, Quotation):
+        return part.quoted
+    return part
+
+
+def _changed(part: _Part, change: Callable[[str], str]) -> _Part:
+    if isinstance(part, SettingName):
+        return part
+    if isinstance(part, Quotation):
+        return Quotation(quoted=change(Quoted(part.quoted)))
+    return change(part)
+
+
+def quotation(text: str) -> Message:
+    """Marks another program's words, so that even a short secret is hidden in them, and not in ours around them."""
+    return Message(parts=(Quotation(quoted=text),))
 
 
 def setting_name(key: str) -> Message:
@@ -73,7 +103,7 @@ def message(template: str, /, **values: object) -> Message:
 
 
 def joined(pieces: Iterable[str | Message], separator: str = " ") -> Message:
-    parts: list[str | SettingName] = []
+    parts: list[_Part] = []
     for number, piece in enumerate(pieces):
         if number > 0:
             _append(parts, separator)
@@ -82,7 +112,7 @@ def joined(pieces: Iterable[str | Message], separator: str = " ") -> Message:
     return Message(parts=tuple(parts))
 
 
-def _append(parts: list[str | SettingName], part: str | SettingName) -> None:
+def _append(parts: list[_Part], part: _Part) -> None:
     """Neighbouring text is merged, so that whoever looks for a secret sees it beside its name."""
     if isinstance(part, str) and parts and isinstance(parts[-1], str):
         parts[-1] += part

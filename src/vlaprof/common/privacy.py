@@ -9,26 +9,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-REDACTED = "[redacted]"
+from vlaprof.common.secret_names import REDACTED as REDACTED
+from vlaprof.common.secret_names import is_secret as is_secret
+
 URL_LOGIN = re.compile(
     r"(?:(?<=://)|(?<![^\s=])(?=\w+:(?!//)\S*@(?:[\w.-]+:\d+|[\w-]+\.[a-z]{2}|\d+\.\d+\.\d+\.\d+)))"
     r"([^\s/:@]*:\S*|[^\s/@]+)@(?=[\w\[*])"
 )
 """A password may hold any character, so this runs to the last @. Without a scheme, a host must follow it."""
 
-_SECRET_WORD = re.compile(r"\w*(passw(or)?d|passphrase|secrets?|apikey)|pwd|credentials?|cookie|authorization")
-_SERVICES = r"hf|hub|api|access|auth|bearer|refresh|github|gitlab|wandb|slack|openai|aws"
-# `unnorm_key`, `eos_token`, `token_budget` and `two_pass` are ordinary settings.
-_SECRET_NAME = re.compile(
-    rf"({_SERVICES}) ?tokens?\b|\b({_SERVICES}|private|license|ssh|signing|encryption|app|client) ?key\b"
-    r"|(^|(?<!\beos)(?<!\bbos)(?<!\bpad)(?<!\bend)(?<!\bstop)(?<!\bstart)(?<!\bmask)(?<!\bcls)(?<!\bsep)(?<!\bunk)"
-    r"(?<!\bimage)(?<!\baction)(?<!\bper) )token$|(?<!\bforward )(?<!\bbackward )\b(pass|pat|auth)$"
-)
-_PASSWORD_WORD = re.compile(r"\w*(passw(or)?d|passphrase)")
-# `password_file` and `auth_type` describe a secret without holding one.
-_ENDINGS_THAT_DESCRIBE = ("file", "path", "dir", "type", "mode", "name", "env", "sock")
-_SWITCH_OR_COUNT = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,3}", re.IGNORECASE)
-_RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}")
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?=(?P<name>[\w.-]{1,80})(?:["']?\s?[=:]\s?|(?P<space> ))"""
     r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?:Basic |Bearer |Api-Key |Token )?(?P<bare>[^\s"',;&)}]+)))"""
@@ -42,27 +31,16 @@ _ANY_HOME = re.compile(
     r"(?<![\w.~-])(?:(?i:[a-z]:[\\/]+Users[\\/]+)(?:[^\\/'\"\n]+(?=[\\/])|[^\\/\s'\"]+)"
     r"|(?:/mnt/[a-z]|/var|/export|/nfs)?/(?:home|Users)/[^/\s'\"]+)"
 )
-# A short secret may be an ordinary word too, so it is looked for only in what a policy or a server says.
+# These end a word, although their last character is a letter or a digit: %3D, a quoted \n, and a terminal's colour.
+_AFTER_AN_ESCAPE = r"(?<=%[0-9A-F]{2})|(?<=\\[nrt])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
+_SHORTEST_UNLIKELY_BY_CHANCE = 4
+# A short secret may be one of our own words or figures too, so it is looked for only in what is quoted.
 _SHORTEST_IN_PROSE = 4
 _SHORTEST_ANYWHERE = 8
 
 
-def is_secret(name: str, value: str) -> bool:
-    """Whether a setting or an environment variable of this name and value must be hidden."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if not words or not value or REDACTED in value:
-        return False
-    # The shell's PWD is the working folder.
-    if name == "PWD" or words[-1] in _ENDINGS_THAT_DESCRIBE:
-        return False
-    # People choose their own passwords, so even 123 may be one.
-    if _PASSWORD_WORD.fullmatch(words[-1]):
-        return value.lower() not in ("true", "false")
-    if _SWITCH_OR_COUNT.fullmatch(value):
-        return False
-    if any(_SECRET_WORD.fullmatch(word) for word in words) or _SECRET_NAME.search(" ".join(words)):
-        return True
-    return words[-1] == "key" and _RANDOM_RUN.search(value) is not None
+class Quoted(str):
+    """Text that is wholly a policy's or a server's, with none of our own words or figures in it."""
 
 
 class Redactor:
@@ -90,8 +68,11 @@ class Redactor:
     def hide(self, text: str, shortest: int = _SHORTEST_IN_PROSE) -> str:
         """Hides secrets in a message or a log, whose paths must stay usable.
 
-        A known secret of fewer than `shortest` characters is hidden only where it follows its name.
+        A known secret of fewer than `shortest` characters is hidden only where it follows its name, or in
+        text that is `Quoted`.
         """
+        if isinstance(text, Quoted):
+            shortest = 1
         if self._assignment is not None:
             text = self._assignment.sub(rf"\g<prefix>{REDACTED}", text)
         text = self._hide_url_parts(text)
@@ -110,6 +91,25 @@ class Redactor:
             return _without_homes(self.hide(value, _SHORTEST_ANYWHERE))
         return value
 
+    def hide_in_reported(self, value: Any) -> Any:
+        """Hides secrets of any length in values that a policy or a server reported, in keys and as numbers too."""
+        if isinstance(value, dict):
+            return {self.hide(Quoted(key)): self._hide_reported_entry(key, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hide_in_reported(item) for item in value]
+        if isinstance(value, str):
+            return self.hide(Quoted(value))
+        if _is_number(value) and any(_is_the_number(secret, value) for secret in self._secrets):
+            return REDACTED
+        return value
+
+    def _hide_reported_entry(self, name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._hide_reported_entry(name, item) for item in value]
+        if (isinstance(value, str) or _is_number(value)) and is_secret(name, str(value)):
+            return REDACTED
+        return self.hide_in_reported(value)
+
     def _publish_entry(self, name: str, value: Any) -> Any:
         if isinstance(value, str) and is_secret(name, value):
             return REDACTED
@@ -123,12 +123,35 @@ class Redactor:
         return text
 
     def _hide_known_secrets(self, text: str, shortest: int) -> str:
-        for secret in self._secrets:
-            if len(secret) >= shortest and secret in text:
-                # A percent escape, such as %3D, ends a word although its last character is a letter or a digit.
-                as_a_word = rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}})){re.escape(secret)}(?![A-Za-z0-9])"
-                text = re.sub(as_a_word, REDACTED, text)
-        return text
+        patterns = [_pattern_of(secret) for secret in self._secrets if len(secret) >= shortest and secret in text]
+        if not patterns:
+            return text
+        # The mark is matched first, or a secret such as `a` or `[` would be found inside it.
+        return re.sub("|".join([re.escape(REDACTED), *patterns]), REDACTED, text)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_the_number(secret: str, number: float) -> bool:
+    try:
+        return float(secret) == float(number)
+    except (ValueError, OverflowError):
+        return False
+
+
+def _pattern_of(secret: str) -> str:
+    """Matches the secret, except as a part of a longer word or number, where it would be there by chance."""
+    literal = re.escape(secret)
+    is_short = len(secret) < _SHORTEST_UNLIKELY_BY_CHANCE
+    if secret.isdecimal():
+        neighbour = "[A-Za-z0-9]" if is_short else "[0-9]"
+        return rf"(?:(?<!{neighbour})(?<!\d\.)|{_AFTER_AN_ESCAPE}){literal}(?!{neighbour}|\.\d*[1-9])"
+    if secret.isalpha() or (is_short and secret.isalnum()):
+        neighbour = "[A-Za-z0-9]" if is_short else "[A-Za-z]"
+        return rf"(?:(?<!{neighbour})|{_AFTER_AN_ESCAPE}){literal}(?!{neighbour})"
+    return literal
 
 
 def _assignment_pattern(secret_options: list[tuple[str, str]]) -> re.Pattern[str] | None:
@@ -159,6 +182,7 @@ def _spellings(secret: str) -> set[str]:
         secret,
         repr(secret)[1:-1],
         json.dumps(secret)[1:-1],
+        repr(secret.encode(errors="replace"))[2:-1],
         secret.replace("'", "'\"'\"'"),
         percent_encoded,
         percent_encoded.replace("%2F", "/"),

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pydantic import BeforeValidator, ValidationError
 from pydantic_core import ErrorDetails
 
-from vlaprof.common.messages import Message, as_message, joined, message, setting_name
+from vlaprof.common.messages import Message, as_message, joined, message, quotation, setting_name
 from vlaprof.common.privacy import Redactor
 
 _MOST_PROBLEMS_SHOWN = 5
@@ -61,7 +61,7 @@ def _explain_one(problem: ErrorDetails, known_keys: Collection[str], settings: C
     if head == "options":
         # Any option may be a password, and in one that is malformed nothing shows where that ends.
         return message("{name}{inner_key} is wrong: {complaint}", name=name, inner_key=dot + rest, complaint=complaint)
-    given = Redactor().hide(repr(problem["input"])[:20_000])[:60]
+    given = quotation(Redactor().hide(repr(problem["input"])[:20_000])[:60])
     return message(
         "{name}{inner_key} is {given}: {complaint}", name=name, inner_key=dot + rest, given=given, complaint=complaint
     )
