@@ -17,6 +17,7 @@ RUNTIME_PATH = "/vlaprof/runtime"
 RELEASE_CACHE_PATH = "/vlaprof/release-cache"
 BREAKDOWN_PATH = "/vlaprof/breakdown"
 SEED_PATH = "/vlaprof/seed"
+HELD_TENSORS_PATH = "/vlaprof/held-tensors"
 RESET_PEAKS_PATH = "/vlaprof/reset-peaks"
 
 
@@ -68,6 +69,8 @@ class Description(Model):
     history: History | None = None
     weights: tuple[str, ...] = ()
     overwritten_weights: tuple[str, ...] = ()
+    weights_are_exact: bool = False
+    """The counted files hold just what the policy needs, even if its live tensors do not match them."""
     action_queue: bool | None = None
     fresh_replies: bool | None = None
     """True if every reply is computed in its own request, with no queue and no work in the background."""
@@ -81,6 +84,26 @@ class Status(Model):
     description: Description = Description()
     can_reset: bool = False
     load_s: float | None = None
+
+
+TensorRole = Literal["parameter", "buffer", "tied", "loose"]
+"""`tied` is a further name of a parameter or buffer. `loose` is a torch tensor or NumPy array in no module."""
+
+
+class HeldTensor(Model):
+    role: TensorRole
+    shape: tuple[int, ...]
+    integer_bits: int | None = None
+    """The width of a module's integers, which may be quantised weights."""
+    count: int = 1
+
+
+class HeldTensors(Model):
+    """What the server's process holds in memory."""
+
+    tensors: list[HeldTensor] = []
+    hides_some: bool = False
+    """Whether a module keeps weights where they cannot be listed."""
 
 
 class AllocatorStats(Model):

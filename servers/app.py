@@ -19,6 +19,7 @@ from vlaprof.common.errors import PolicyError
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.breakdown import Look
 from vlaprof.servers import runtime
+from vlaprof.servers.held_tensors import list_held_tensors
 from vlaprof.servers.infer_route import InferRoute
 from vlaprof.servers.metrics import ServerMetrics
 from vlaprof.servers.model_metadata import kserve_metadata, triton_configuration
@@ -164,6 +165,10 @@ def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, runner: Policy
     @api.post(control.SEED_PATH)
     async def seed(number: int) -> None:
         await worker.call(partial(runner.seed, number))
+
+    @api.get(control.HELD_TENSORS_PATH)
+    async def held_tensors() -> control.HeldTensors:
+        return await worker.call(list_held_tensors)
 
     @api.post(control.RESET_PEAKS_PATH)
     async def reset_peaks() -> None:

@@ -41,6 +41,7 @@ from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, prese
 
 _BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
 _OUR_STDERR = 2
+_LISTING_TIMEOUT_S = 120.0
 _UNUSED_LAYOUT = "The protocol's layout was not used: it is for `attach`, and `run` sends the plain observation."
 
 
@@ -112,6 +113,7 @@ class OwnServer(Server):
         self.timeout_s = plan.timeout_s
         self.connection = HttpConnection(url)
         self.connections = [self.connection]
+        self._is_past_loading = False
 
     def wait_until_ready(self, timeout_s: float, on_wait: Callable[[], None]) -> Greeting:
         deadline_s = time.monotonic() + timeout_s
@@ -155,6 +157,14 @@ class OwnServer(Server):
 
     def reset_peaks(self) -> None:
         self.connection.request("POST", control.RESET_PEAKS_PATH, self.timeout_s)
+        self._is_past_loading = True
+
+    def held_tensors(self) -> control.HeldTensors | None:
+        # Listing them takes memory, which would count in the peak of loading.
+        if not self._is_past_loading:
+            return None
+        reply = self.connection.request("GET", control.HELD_TENSORS_PATH, max(self.timeout_s, _LISTING_TIMEOUT_S))
+        return control.HeldTensors.model_validate_json(reply.body)
 
     def seed(self, number: int) -> None:
         self.connection.request("POST", f"{control.SEED_PATH}?number={number}", self.timeout_s)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.folders import expand_home
@@ -82,10 +83,57 @@ def _lerobot_policy(name: str, spec: Spec) -> NamedPolicy:
             "or Hugging Face id."
         )
     folder = _lerobot_folder(locate_lerobot(name))
-    checkpoints = (str(folder), *_locate_all(spec.checkpoint))
+    others = [locate_lerobot(other) for other in spec.checkpoint]
+    policies = [other for other in others if _is_a_lerobot_policy(other)]
+    replacements = [other for other in policies if _is_an_adapter(other) or not _is_an_adapter(folder)]
+    if len(replacements) > 1 and not any(_is_an_adapter(other) for other in replacements):
+        raise InputError(message("{--checkpoint} names several LeRobot policies. Measure one at a time."))
+    if replacements:
+        # A LeRobot checkpoint is the whole policy, so another one takes its place.
+        chosen = max(replacements, key=_is_an_adapter)
+        rest = list(spec.checkpoint)
+        other_name = rest.pop(others.index(chosen))
+        return _lerobot_policy(other_name, spec.model_copy(update={"checkpoint": rest}))
+    if policies:
+        _refuse_a_second_base(folder, policies[0])
+    checkpoints = (str(folder), *map(str, others))
     source = PolicySource(kind="lerobot", checkpoints=checkpoints, options=spec.options)
     default_name = _folder_name(folder) if is_local else name.partition("/")[2]
     return NamedPolicy(source, named_as=name, default_name=default_name)
+
+
+def _folder_of(path: Path) -> Path:
+    return path.parent if path.name in ("config.json", "model.safetensors") else path
+
+
+def _read_object(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _is_a_lerobot_policy(path: Path) -> bool:
+    return {"type", "input_features"} <= _read_object(_folder_of(path) / "config.json").keys()
+
+
+def _is_an_adapter(path: Path) -> bool:
+    folder = _folder_of(path)
+    return (folder / "adapter_config.json").exists() and not (folder / "model.safetensors").exists()
+
+
+def _refuse_a_second_base(adapter: Path, named_base: Path) -> None:
+    own_base = _read_object(adapter / "adapter_config.json").get("base_model_name_or_path")
+    if own_base and Path(own_base).is_dir() and not Path(own_base).samefile(_folder_of(named_base)):
+        raise InputError(
+            message(
+                "{adapter} is an adapter whose base is {own_base}, and {--checkpoint} names {named_base}. To measure "
+                "that, name it as the policy. To make it the base, change adapter_config.json.",
+                adapter=adapter,
+                own_base=own_base,
+                named_base=named_base,
+            )
+        )
 
 
 def _locate_all(names: Sequence[str]) -> tuple[str, ...]:
@@ -94,7 +142,7 @@ def _locate_all(names: Sequence[str]) -> tuple[str, ...]:
 
 def _lerobot_folder(path: Path) -> Path:
     """The checkpoint's folder, given that or one of its main files. Refuses what LeRobot could not load."""
-    folder = path.parent if path.name in ("config.json", "model.safetensors") else path
+    folder = _folder_of(path)
     try:
         config = json.loads((folder / "config.json").read_bytes())
     except OSError:

@@ -25,7 +25,7 @@ from vlaprof.profiler.record.readings import MemoryBasis
 from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.breakdown import Breakdown
-from vlaprof.protocols.control import Runtime
+from vlaprof.protocols.control import HeldTensors, Runtime
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol
 
@@ -82,6 +82,10 @@ class Server(ABC):
     def seed(self, number: int) -> None:
         """Its random generators, if it can."""
         return
+
+    def held_tensors(self) -> HeldTensors | None:
+        """None if it cannot be asked, or not yet."""
+        return None
 
     def break_down(self, sender: Sender, request_s: float, redactor: Redactor) -> tuple[Breakdown, bytes | None]:
         """With its trace."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.loadgen.client import Greeting
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.loadgen.sender import Sender
@@ -12,7 +13,7 @@ from vlaprof.profiler.measure.origins import Origins
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.traffic import Robots, rate_of_each_robot_hz
-from vlaprof.profiler.measure.weights.inventory import Inventory
+from vlaprof.profiler.measure.weights.inventory import Inspection, Inventory
 from vlaprof.profiler.measure.weights.observed import find_source_files
 from vlaprof.protocols.control import Description, Resolved, Runtime, with_reply_length
 from vlaprof.protocols.protocol import Protocol, ResetMode
@@ -49,7 +50,16 @@ def with_files(setup: Setup, inventory: Inventory, description: Description, wat
     opened = watch.opened_files(server.pid)
     reported = [Path(path) for path in description.weights]
     overwritten = [Path(path) for path in description.overwritten_weights]
-    weights = inventory.count(reported, opened, overwritten)
+    inspection = Inspection(server.held_tensors, description.weights_are_exact, setup.policy.kind == "object")
+    weights = inventory.count(reported, opened, overwritten, inspection)
+    if setup.policy.kind == "lerobot" and weights.never_opened:
+        raise InputError(
+            message(
+                "LeRobot did not load {checkpoint}, so the figures would not be of it. To measure it, name a whole "
+                "LeRobot checkpoint's folder as the policy. Otherwise leave it out of {--checkpoint}.",
+                checkpoint=weights.never_opened[0],
+            )
+        )
     used_paths = [file.path for file in opened.files] + [Path(path) for path in setup.runtime.module_files]
     policy = setup.policy.changed(source_files=find_source_files(used_paths, watch.started_ns))
     return replace(setup, weights=weights, policy=policy)

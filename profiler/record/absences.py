@@ -103,3 +103,39 @@ class Absence(Enum):
         "The server wrote {file} and then loaded it, so it may be a download or a converted copy. "
         'List the weights in describe()["weights"]. If it was a download, it is enough to run again.'
     )
+    ENGINE_MAY_BE_A_CACHE = (
+        "The server loaded both {other} and the engine {file}, which may have been built from it. If the engine is a "
+        "cache, delete it and run again. If it is a further part of the model, name it with its own {--checkpoint}."
+    )
+    CHECKPOINT_NEVER_OPENED = (
+        "The server never opened the weights in {checkpoint}, so M and L95 are not those of that checkpoint. "
+        "Make the policy load it, or leave it out of {--checkpoint}."
+    )
+
+    # Why W is absent, going by the tensors in the files and in the policy.
+    RUNS_WITHOUT_THE_CHECKPOINT = (
+        "The policy runs a torch model, and never opened the weights in {checkpoint}. Load them from "
+        'settings.checkpoint. If they do stand for this model, set describe()["weights_are_exact"] to True.'
+    )
+    HOLDS_OPTIMIZER_STATE = (
+        "{file} is a training checkpoint: {share:.0%} of it is an optimizer's state. Save only the model that runs, "
+        'with torch.save(model.state_dict(), "weights.pt"), and load that file.'
+    )
+    HOLDS_COPIES_OF_A_MODEL = (
+        "{file} holds {copies} copies of one model, such as a model and its EMA. Save only what runs as one state "
+        'dict, with torch.save(model.state_dict(), "weights.pt"), and load that file.'
+    )
+    OPENED_BUT_NOT_HELD = (
+        "The server opened {file}, and the policy does not hold its tensors, so it may have read only the header. "
+        'List the files that run in describe()["weights"]. If this one does run, set '
+        'describe()["weights_are_exact"] to True.'
+    )
+    STORES_MORE_THAN_IS_HELD = (
+        "{file} stores {stored:,} values, and the policy holds {held:,} of them. Save only the model that runs, with "
+        'torch.save(model.state_dict(), "weights.pt"), and load that file. If the policy needs the whole file, set '
+        'describe()["weights_are_exact"] to True.'
+    )
+    HOLDS_MORE_THAN_IS_STORED = (
+        "The policy has {held:,} parameters, and its weight files store only {stored:,} values. Load the rest from a "
+        'file too. If the policy computes the rest, set describe()["weights_are_exact"] to True.'
+    )

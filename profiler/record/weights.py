@@ -15,6 +15,8 @@ class WeightFile(Model):
     main: bool
     """Whether it belongs to the main artifact, and not to a base model or an encoder kept elsewhere."""
     is_pickle: bool = False
+    elements: NonNegativeInt | None = None
+    """The values in its tensors, where its format lets them be listed."""
 
 
 class SkippedFile(Model):
@@ -27,3 +29,5 @@ class Weights(MayBeAbsent):
     """Whether the server was seen to open these files, or they are those that were named."""
     files: list[WeightFile] = []
     skipped: list[SkippedFile] = []
+    never_opened: list[str] = []
+    """The checkpoints that were named, and that a server which was watched throughout did not load."""

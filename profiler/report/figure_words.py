@@ -72,6 +72,10 @@ def _weights_note(record: Record) -> str | Message:
     note = f"{count_of(len(weights.files), 'file')} {basis}"
     if weights.skipped:
         note += f", {len(weights.skipped)} skipped"
+    if weights.basis == "declared" and weights.never_opened:
+        note += "; the server never opened them"
+    elif weights.basis == "declared":
+        note += "; loading was not seen, so any other weights are left out"
     if summary.main_weights_gb not in (None, summary.weights_gb):
         note += f"; the main artifact is {W.text(summary.main_weights_gb)}"
     return note

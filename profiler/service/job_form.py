@@ -17,7 +17,7 @@ _NEW_SIDE = {
 }
 _HELP_ON_THE_FORM = {
     "policy": "The demo, a Python file with a load function, or a LeRobot checkpoint.",
-    "checkpoint": "The weights that a policy file loads.",
+    "checkpoint": "The weights that a policy file loads, or the base of a LeRobot adapter.",
     "options": "Settings of the policy's own: one KEY=VALUE on each line.",
     "device": "With auto, any free GPU, or else the CPU.",
     "episodes": "A LeRobot dataset, or HDF5 or .npz files, to replay.",

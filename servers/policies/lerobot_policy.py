@@ -24,7 +24,7 @@ class LeRobotPolicy:
         # LeRobot's own scripts for evaluating and for running a robot do the same.
         torch.backends.cuda.matmul.allow_tf32 = True
         torch.backends.cudnn.allow_tf32 = True
-        self._loaded = load_model(folder, config)
+        self._loaded = load_model(folder, config, settings.checkpoints[1:])
         self.policy = self._loaded.policy
         self._preprocessor, self._postprocessor = lerobot_loading.load_processors(folder, config)
         self._device = torch.device(settings.device)
@@ -67,6 +67,8 @@ class LeRobotPolicy:
             **self._inputs.describe(),
             "warnings": [f"{len(unused)} stored tensors are not used, such as {unused[0]}."] if unused else [],
             "overwritten_weights": self._loaded.overwritten_folders,
+            # Loading has shown that the files gave every tensor its values.
+            "weights_are_exact": not unused,
             "action_queue": False,
             "type": self._config.type,
             "parameters_by_dtype": self._parameters_by_dtype(),

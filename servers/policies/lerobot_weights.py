@@ -1,8 +1,9 @@
 """Loads a LeRobot checkpoint's weights, and refuses a checkpoint that leaves any of the policy's tensors random."""
 
 import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from lerobot.policies.factory import get_policy_class
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,41 @@ class _ObservedLoads:
         return addresses
 
 
-def load_model(folder: str, config: Any) -> LoadedModel:
+def load_model(folder: str, config: Any, other_checkpoints: Sequence[str] = ()) -> LoadedModel:
     adapter = Path(folder, "adapter_config.json")
     if not adapter.exists() or Path(folder, "model.safetensors").exists():
         return _load_strictly(folder, config)
+    base = _base_of(adapter, other_checkpoints)
     from peft import PeftModel
 
-    loaded = _load_strictly(json.loads(adapter.read_bytes())["base_model_name_or_path"], config)
+    loaded = _load_strictly(base, config)
     # PEFT puts the adapter's layers into the policy that it wraps.
     PeftModel.from_pretrained(loaded.policy, folder)
     loaded.policy.to(config.device).eval()
     return loaded
+
+
+def _base_of(adapter_config: Path, other_checkpoints: Sequence[str]) -> str:
+    """The base that the user named, or else the one that the adapter was trained on."""
+    for checkpoint in map(Path, other_checkpoints):
+        folder = checkpoint.parent if checkpoint.name in ("config.json", "model.safetensors") else checkpoint
+        # An encoder that is named beside the base has a config too, but not a policy's.
+        config = folder / "config.json"
+        if (folder / "model.safetensors").exists() and (
+            not config.exists() or b'"input_features"' in config.read_bytes()
+        ):
+            return str(folder)
+    base = str(json.loads(adapter_config.read_bytes()).get("base_model_name_or_path") or "")
+    if Path(base, "model.safetensors").exists() or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", base):
+        return base
+    raise InputError(
+        message(
+            "{folder} is an adapter, and its base '{base}' is not on this machine. Name the base's folder, which has "
+            "its model.safetensors, with {--checkpoint}.",
+            folder=adapter_config.parent,
+            base=base,
+        )
+    )
 
 
 def _load_strictly(source: str, config: Any) -> LoadedModel:

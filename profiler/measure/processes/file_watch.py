@@ -1,6 +1,6 @@
 """Sees every file that a process and its descendants open, from Python or native code, with no privileges.
 
-A seccomp filter makes the kernel pause each `open` for reading and report it to a thread of ours, which notes the
+A seccomp filter makes the kernel pause each `open` and report it to a thread of ours, which notes the
 file and lets the call go on. Inotify cannot do this, since the folders are not known beforehand.
 """
 
@@ -11,7 +11,10 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+
+import psutil
 
 from vlaprof.profiler.measure.processes import seccomp
 from vlaprof.profiler.measure.processes.tree import process_tree
@@ -19,6 +22,7 @@ from vlaprof.profiler.measure.processes.tree import process_tree
 OPEN_COST_MS = 0.05
 """About what watching adds to each call."""
 HEAD_BYTES = 4096
+_MOST_WRITTEN = 5000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class OpenedFiles:
     files: tuple[OpenedFile, ...] = ()
     complete: bool = False
     """Whether these are all the files that were opened."""
+    written: tuple[Path, ...] = ()
+    """The files that the process wrote. They are among `files` only if it also opened them for reading."""
 
 
 class WatchInTheWayError(Exception):
@@ -57,6 +63,8 @@ class FileWatch:
         known = seen_earlier or OpenedFiles()
         self._files = {(file.status.st_dev, file.status.st_ino): file for file in known.files}
         self._complete = known.complete
+        self._opened_to_write = {str(path) for path in known.written}
+        self._first_started_ns = 0 if seen_earlier else self.started_ns
 
     @property
     def is_watching(self) -> bool:
@@ -82,7 +90,7 @@ class FileWatch:
         threading.Thread(target=self._answer_calls, args=(listener,), name="file watch", daemon=True).start()
 
     def opened_files(self, pid: int | None) -> OpenedFiles:
-        """If the process was not watched throughout, these are only the files that it has mapped now."""
+        """If the process was not watched throughout, these are only the files that it has mapped or open now."""
         if pid is None:
             return OpenedFiles()
         if self._complete:
@@ -91,11 +99,25 @@ class FileWatch:
 
     def new_files(self) -> list[Path]:
         """The opened files that were written after the process began."""
-        return [file.path for file in self._seen().files if file.new_head is not None]
+        return [file.path for file in self._files.copy().values() if file.new_head is not None]
 
     def _seen(self) -> OpenedFiles:
         # The copy is needed because the watch's thread may add a file meanwhile.
-        return OpenedFiles(tuple(self._files.copy().values()), complete=self._complete)
+        return OpenedFiles(tuple(self._files.copy().values()), self._complete, self._written())
+
+    def _written(self) -> tuple[Path, ...]:
+        paths = {Path(name) for name in self._opened_to_write.copy()}
+        # A file is often written under another name in the same folder, and then renamed.
+        for folder in {path.parent for path in paths if not os.path.lexists(path)}:
+            with suppress(OSError):
+                paths.update(islice(folder.iterdir(), _MOST_WRITTEN))
+        written = []
+        for path in sorted(paths):
+            with suppress(OSError):
+                status = path.stat()
+                if stat.S_ISREG(status.st_mode) and status.st_mtime_ns >= self._first_started_ns:
+                    written.append(path)
+        return tuple(written)
 
     def _answer_calls(self, listener: int) -> None:
         assert self._call_numbers
@@ -125,6 +147,10 @@ class FileWatch:
             return
         # The file is reached through the process's own root, in case it has other mounts than ours.
         our_path = f"/proc/{call.thread}/root{path}"
+        if call.writes and len(self._opened_to_write) < _MOST_WRITTEN and not path.startswith(("/proc/", "/sys/")):
+            self._opened_to_write.add(path)
+        if not call.reads:
+            return
         with suppress(OSError):
             if not call.runs_a_program:
                 self._note_file(path, our_path)
@@ -153,6 +179,8 @@ def _mapped_files(pid: int) -> tuple[OpenedFile, ...]:
     paths: set[str] = set()
     for process in process_tree(pid):
         paths |= _mapped_paths(process.pid)
+        with suppress(psutil.Error):
+            paths.update(file.path for file in process.open_files() if getattr(file, "mode", "") == "r")
     files = []
     for path in sorted(paths):
         with suppress(OSError):

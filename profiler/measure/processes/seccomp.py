@@ -50,6 +50,8 @@ class PausedCall:
     folder_descriptor: int
     """The folder from which a relative path starts."""
     path_address: int
+    writes: bool = False
+    reads: bool = True
 
     def read_path(self) -> str:
         """The absolute path that the call names. Raises OSError if the caller's memory cannot be read."""
@@ -83,7 +85,7 @@ def call_numbers() -> CallNumbers | None:
 
 
 def filter_program(calls: CallNumbers) -> bytes:
-    """A classic BPF program that reports each call that runs a file or opens one for reading.
+    """A classic BPF program that reports each call that runs a file or opens one.
 
     A jump's two numbers are the instructions to pass over if its test holds, and if it does not.
     """
@@ -92,7 +94,7 @@ def filter_program(calls: CallNumbers) -> bytes:
     has_bits = 0x45
     jump = 0x05
     end = 0x06
-    reads_nothing = os.O_WRONLY | os.O_DIRECTORY | os.O_PATH
+    opens_no_file = os.O_DIRECTORY | os.O_PATH
     instructions = [
         (load, 0, 0, 4),  # the architecture
         (equals, 0, 10, calls.architecture),
@@ -104,7 +106,7 @@ def filter_program(calls: CallNumbers) -> bytes:
         (jump, 0, 0, 2),
         (equals, 0, 3, calls.openat),
         (load, 0, 0, 32),  # openat's flags
-        (has_bits, 1, 0, reads_nothing),
+        (has_bits, 1, 0, opens_no_file),
         (end, 0, 0, 0x7FC00000),  # report the call
         (end, 0, 0, 0x7FFF0000),  # allow it
     ]
@@ -124,12 +126,16 @@ def receive(listener: int, calls: CallNumbers) -> PausedCall:
     if number in (calls.open, calls.execve):
         # These two take no folder, and start a relative path from the working one.
         arguments = [_AT_FDCWD, *arguments]
+    # `openat2` keeps its flags in the caller's memory, and is taken to read.
+    access = arguments[2] & os.O_ACCMODE if number in (calls.open, calls.openat) else os.O_RDONLY
     return PausedCall(
         id=call_id,
         thread=thread,
         runs_a_program=number == calls.execve,
         folder_descriptor=arguments[0],
         path_address=arguments[1],
+        writes=access != os.O_RDONLY,
+        reads=access != os.O_WRONLY,
     )
 
 

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from numpy.lib import format as npy
 
@@ -82,6 +82,26 @@ def content_of(file: Path, head: bytes | None = None) -> Content:
     return Content.UNKNOWN
 
 
+def is_torch(head: bytes) -> bool:
+    return re.match(_OLD_TORCH + b"|" + _TORCH_ZIP, head, re.DOTALL) is not None
+
+
+def is_numpy(head: bytes) -> bool:
+    return _NUMPY_ARRAYS.match(head) is not None
+
+
+def has_tensor_format(head: bytes) -> bool:
+    return is_safetensors(head) or is_torch(head) or is_numpy(head) or head.startswith(b"GGUF")
+
+
+def is_engine(file: Path) -> bool:
+    """Whether it is a model that TensorRT has compiled."""
+    head = read_head(file)
+    if head.startswith((b"ftrt", b"ptrt")):
+        return True
+    return file.suffix in (".engine", ".plan", ".trt") and not has_tensor_format(head)
+
+
 def is_pickle(file: Path) -> bool:
     return _PICKLES.match(read_head(file)) is not None
 
@@ -139,16 +159,18 @@ def _is_text(head: bytes) -> bool:
 def _holds_real_numbers(file: Path) -> bool:
     """False for recorded pictures, which are integers in three or more dimensions."""
     try:
-        return all(_may_be_parameters(array) for array in _open_arrays(file))
+        # NumPy stores bfloat16 as raw pairs of bytes, whose kind is V.
+        return all(dtype.kind in ("f", "V") or len(shape) < 3 for shape, dtype in array_headers(file))
     except (OSError, ValueError, zipfile.BadZipFile):
         return False
 
 
-def _may_be_parameters(array: IO[bytes]) -> bool:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(array) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(array)
-    # NumPy stores bfloat16 as raw pairs of bytes, whose kind is V.
-    return dtype.kind in ("f", "V") or len(shape) < 3
+def array_headers(file: Path) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The shape and dtype of each array in a NumPy file."""
+    for array in _open_arrays(file):
+        read_header = npy.read_array_header_1_0 if npy.read_magic(array) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(array)
+        yield shape, dtype
 
 
 def _open_arrays(file: Path) -> Iterator[IO[bytes]]:

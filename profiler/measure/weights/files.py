@@ -102,7 +102,7 @@ def sha256(file: Path) -> str:
 
 def remembered_sha256(file: Path, on_hashing: Callable[[Path], None] = lambda _: None) -> str:
     """The file's hash. That of a large file is kept between runs, for as long as the file stays the same."""
-    entry = _cache_entry(file)
+    entry = cache_entry(file, "hashes")
     status = file.stat()
     with suppress(OSError):
         remembered = entry.read_text()
@@ -112,15 +112,16 @@ def remembered_sha256(file: Path, on_hashing: Callable[[Path], None] = lambda _:
     is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
     digest = sha256(file)
     with suppress(OSError):
-        is_unchanged = _cache_entry(file) == entry
+        is_unchanged = cache_entry(file, "hashes") == entry
         if status.st_size >= _WORTH_REMEMBERING_BYTES and is_settled and is_unchanged:
             entry.parent.mkdir(parents=True, exist_ok=True)
             entry.write_text(digest)
     return digest
 
 
-def _cache_entry(file: Path) -> Path:
+def cache_entry(file: Path, folder: str) -> Path:
+    """Where to keep what is known of a file for as long as it stays the same."""
     status = file.stat()
     # The key includes the change time because no program can set that back, unlike the modification time.
     key = repr((str(file.resolve()), version(status), status.st_ctime_ns))
-    return cache_folder() / "hashes" / hashlib.sha256(key.encode(errors="replace")).hexdigest()
+    return cache_folder() / folder / hashlib.sha256(key.encode(errors="replace")).hexdigest()

@@ -1,14 +1,16 @@
 """The files that make up W: those that the server was seen to load, or else those that were named."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.processes.file_watch import OpenedFiles
 from vlaprof.profiler.measure.weights.artifacts import declare_all, group_into_artifacts
+from vlaprof.profiler.measure.weights.caches import Caches, without_doubtful_engines
 from vlaprof.profiler.measure.weights.content import is_pickle
+from vlaprof.profiler.measure.weights.cross_check import Claims, cross_check, has_a_torch_model
 from vlaprof.profiler.measure.weights.declared import files_in
 from vlaprof.profiler.measure.weights.files import (
     FileId,
@@ -21,11 +23,24 @@ from vlaprof.profiler.measure.weights.files import (
 )
 from vlaprof.profiler.measure.weights.observed import find_loaded
 from vlaprof.profiler.measure.weights.selection import Selection, puts_w_in_doubt
+from vlaprof.profiler.measure.weights.stored import StoredTensors, stored_tensors
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.reasons import Reason, because
 from vlaprof.profiler.record.weights import SkippedFile, WeightFile, Weights
+from vlaprof.protocols.control import HeldTensors
 
 _MOST_SKIPPED_LISTED = 200
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What only our own server can tell."""
+
+    held_tensors: Callable[[], HeldTensors | None] = lambda: None
+    weights_are_exact: bool = False
+    """The policy says that the counted files hold just what it needs."""
+    was_loaded_elsewhere: bool = False
+    """True of a policy object, which its caller had loaded."""
 
 
 class Inventory:
@@ -35,34 +50,76 @@ class Inventory:
         self._checkpoints = list(checkpoints)
         self._on_hashing = on_hashing
         self._hashes: dict[tuple[int, ...], str] = {}
+        self._stored: dict[tuple[int, ...], StoredTensors | None] = {}
+        self._caches = Caches()
 
     def count(
-        self, reported: Sequence[Path] = (), opened: OpenedFiles | None = None, overwritten: Sequence[Path] = ()
+        self,
+        reported: Sequence[Path] = (),
+        opened: OpenedFiles | None = None,
+        overwritten: Sequence[Path] = (),
+        inspection: Inspection | None = None,
     ) -> Weights:
         """The policy says that it loaded `reported`, and that its checkpoint replaced what was in `overwritten`."""
         for path in reported:
             if not path.exists():
                 raise InputError(f"The policy's describe() names the weights {path}, which do not exist.")
         try:
-            return self._count(reported, opened or OpenedFiles(), overwritten)
+            return self._count(reported, opened or OpenedFiles(), overwritten, inspection or Inspection())
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
-    def _count(self, reported: Sequence[Path], opened: OpenedFiles, overwritten: Sequence[Path]) -> Weights:
+    def _count(
+        self, reported: Sequence[Path], opened: OpenedFiles, overwritten: Sequence[Path], inspection: Inspection
+    ) -> Weights:
         named = [*self._checkpoints, *reported]
         policy_lists_weights = bool(reported)
+        opened, caches = self._caches.set_aside(opened, named, _identities(named))
         loaded = find_loaded(opened.files, named, policy_lists_weights)
         observed = _without_overwritten(loaded.selection, overwritten, named)
+        observed = observed.skipping(caches, "a cache that the server made from the weights")
+        saw_loading = opened.complete and not inspection.was_loaded_elsewhere
 
         saw_the_weights = loaded.includes_a_named_file if named else bool(observed.counted)
         if opened.complete and saw_the_weights:
             observed = self._without_own_copies(observed, loaded.written_by_server, policy_lists_weights)
-            return self._describe(observed, main=named[:1], basis="observed")
+            observed = without_doubtful_engines(observed, named, reported)
+            observed = self._cross_checked(observed, reported, loaded.unnamed_arrays, inspection)
+            never_opened = _never_opened(self._checkpoints, opened) if saw_loading else []
+            return self._describe(observed, main=named[:1], basis="observed").changed(never_opened=never_opened)
         if not named:
             return Weights(basis="declared", absent_reason=_why_unnamed_weights_are_absent(observed))
         artifacts = group_into_artifacts(self._checkpoints, reported)
         declared = _checked_against_loaded(declare_all(artifacts), observed, named[0], saw_every_file=opened.complete)
-        return self._describe(declared, main=artifacts[0], basis="declared")
+        if saw_loading and declared.counted and not inspection.weights_are_exact:
+            held = inspection.held_tensors()
+            if held and has_a_torch_model(held):
+                declared = Selection(
+                    absent_reason=because(Absence.RUNS_WITHOUT_THE_CHECKPOINT, checkpoint=str(named[0]))
+                )
+        declared = self._cross_checked(declared, reported, (), inspection)
+        never_opened = [str(path) for path in self._checkpoints or reported] if saw_loading else []
+        return self._describe(declared, main=artifacts[0], basis="declared").changed(never_opened=never_opened)
+
+    def _cross_checked(
+        self, selection: Selection, reported: Sequence[Path], unnamed_arrays: Collection[Path], inspection: Inspection
+    ) -> Selection:
+        if inspection.weights_are_exact or selection.absent_reason:
+            return selection
+        selection = _without_duplicates(selection)
+        stored = {}
+        for file in selection.counted:
+            check_whole(file)
+            tensors = self._tensors_in(file)
+            if tensors:
+                stored[file] = tensors
+        main_ids = _identities(reported or self._checkpoints[:1])
+        claims = Claims(
+            main={file for file in selection.counted if identity(file.stat()) in main_ids},
+            unnamed_arrays=[file for file in selection.counted if file in unnamed_arrays],
+            policy_lists_weights=bool(reported),
+        )
+        return cross_check(selection, stored, inspection.held_tensors() if stored else None, claims)
 
     def _without_own_copies(
         self, observed: Selection, written_by_server: frozenset[Path], policy_lists_weights: bool
@@ -94,6 +151,7 @@ class Inventory:
                 sha256=self._sha256(file),
                 main=not main or identity(file.stat()) in main_ids,
                 is_pickle=is_pickle(file),
+                elements=self._elements_in(file),
             )
             for file in selection.counted
         ]
@@ -103,6 +161,16 @@ class Inventory:
             skipped=_largest_skipped(selection),
             absent_reason=selection.absent_reason,
         )
+
+    def _tensors_in(self, file: Path) -> StoredTensors | None:
+        key = version(file.stat())
+        if key not in self._stored:
+            self._stored[key] = stored_tensors(file)
+        return self._stored[key]
+
+    def _elements_in(self, file: Path) -> int | None:
+        tensors = self._tensors_in(file)
+        return tensors.elements if tensors else None
 
     def _sha256(self, file: Path) -> str:
         key = version(file.stat())
@@ -124,6 +192,11 @@ def _without_overwritten(observed: Selection, overwritten: Sequence[Path], named
     return observed.skipping(files, "loaded only to be overwritten by the checkpoint")
 
 
+def _never_opened(checkpoints: Sequence[Path], opened: OpenedFiles) -> list[str]:
+    opened_ids = {identity(file.status) for file in opened.files}
+    return [str(path) for path in checkpoints if opened_ids.isdisjoint(_identities([path]))]
+
+
 def _why_unnamed_weights_are_absent(observed: Selection) -> Reason:
     if observed.counted:
         return because(Absence.LOADED_WEIGHTS_NOT_NAMED, file=str(observed.counted[0]))
@@ -136,13 +209,26 @@ def _checked_against_loaded(
     """Makes W absent if the server was seen to load large weights that are not among the declared ones."""
     declared_ids = {identity(file.stat()) for file in declared.counted}
     others = [file for file in observed.counted if identity(file.stat()) not in declared_ids]
-    if not declared.counted or not puts_w_in_doubt(total_bytes(others), total_bytes(declared.counted)):
+    if not declared.counted:
         return declared
+    if not puts_w_in_doubt(total_bytes(others), total_bytes(declared.counted)):
+        return replace(declared, absent_reason=declared.absent_reason or _doubt_about_unknown(observed, declared))
     largest = str(max(others, key=size_bytes))
     if saw_every_file:
         reason = because(Absence.LOADED_OTHER_WEIGHTS_INSTEAD, checkpoint=str(checkpoint), file=largest)
         return Selection(absent_reason=reason)
     return replace(declared, absent_reason=because(Absence.LOADED_OTHER_WEIGHTS_TOO, file=largest))
+
+
+def _doubt_about_unknown(observed: Selection, declared: Selection) -> Reason | None:
+    """The server's files of unknown use matter only if they are large beside the declared weights."""
+    reason = observed.absent_reason
+    if reason is None:
+        return None
+    size_mb = reason.values.get("size_mb")
+    if isinstance(size_mb, float) and not puts_w_in_doubt(round(size_mb * 1e6), total_bytes(declared.counted)):
+        return None
+    return reason
 
 
 def _without_duplicates(selection: Selection) -> Selection:

@@ -38,6 +38,8 @@ class LoadedWeights:
     includes_a_named_file: bool = False
     written_by_server: frozenset[Path] = frozenset()
     """Counted files outside the checkpoints that may only be converted copies of the others."""
+    unnamed_arrays: frozenset[Path] = frozenset()
+    """Counted NumPy files outside any model's folder, which may only be data."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def find_loaded(opened: Sequence[OpenedFile], checkpoints: Sequence[Path], polic
         selection,
         includes_a_named_file=any(file.is_in_a_checkpoint for file in found.weights),
         written_by_server=frozenset(file.path for file in found.weights if file.is_new and not file.is_in_a_model),
+        unnamed_arrays=frozenset(
+            file.path for file in found.weights if file.content == Content.ARRAYS and not file.is_in_a_model
+        ),
     )
 
 
@@ -118,7 +123,7 @@ def _find_candidates(
     candidates = []
     for file in opened:
         location = _locate(file, named_files, checkpoints)
-        if _is_code(location.path) and not location.is_named_by_itself():
+        if is_code(location.path) and not location.is_named_by_itself():
             continue
         candidate = _examine(file, location)
         if candidate.content != Content.OTHER and not _is_scratch(candidate):
@@ -248,7 +253,7 @@ def _is_software(path: Path | str) -> bool:
     return _SOFTWARE.search(str(path)) is not None
 
 
-def _is_code(path: Path) -> bool:
+def is_code(path: Path) -> bool:
     return path.suffix in (".py", ".pyc") or _COMPILER_CACHES.search(str(path)) is not None
 
 

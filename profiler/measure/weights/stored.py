@@ -1,0 +1,138 @@
+"""The tensors in a weight file, going by its headers alone."""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vlaprof.profiler.measure.weights.content import array_headers, is_numpy, is_safetensors, is_torch, read_head
+from vlaprof.profiler.measure.weights.pickle_outline import Node, SavedTensor, read_outline, walk
+
+Shape = tuple[int, ...]
+
+_MOST_HEADER_BYTES = 100_000_000
+# Before its zip format, torch wrote a magic number, a version and the system's properties ahead of the object.
+_PICKLES_BEFORE_THE_OBJECT = 3
+
+
+@dataclass(frozen=True)
+class StoredTensors:
+    shapes: list[Shape]
+    has_integers: bool = False
+    """Whether a large share is integers, each of which may pack several weights."""
+    optimizer_elements: int = 0
+    model_copies: int = 1
+    """How many state dicts with the same names and shapes make up the file, as a model and its EMA do."""
+
+    @property
+    def elements(self) -> int:
+        return elements_in(self.shapes)
+
+
+def elements_in(shapes: Iterable[Shape]) -> int:
+    return sum(math.prod(shape) for shape in shapes)
+
+
+def stored_tensors(file: Path) -> StoredTensors | None:
+    """None for a format whose tensors cannot be listed, such as ONNX or TorchScript."""
+    try:
+        head = read_head(file)
+        if is_safetensors(head):
+            return _in_safetensors(file)
+        if is_numpy(head):
+            return _of([(shape, dtype.kind in "iu") for shape, dtype in array_headers(file)])
+        if is_torch(head):
+            return _in_torch_file(file, is_zip=head.startswith(b"PK"))
+    except (OSError, ValueError, LookupError, TypeError, zipfile.BadZipFile):
+        pass
+    return None
+
+
+def _of(tensors: list[tuple[Shape, bool]], optimizer_elements: int = 0, model_copies: int = 1) -> StoredTensors:
+    """Each tensor is its shape, and whether it holds integers."""
+    shapes = [shape for shape, _ in tensors]
+    integers = elements_in(shape for shape, is_integer in tensors if is_integer)
+    return StoredTensors(shapes, integers > elements_in(shapes) / 100, optimizer_elements, model_copies)
+
+
+def _in_safetensors(file: Path) -> StoredTensors:
+    with file.open("rb") as stream:
+        header_bytes = int.from_bytes(stream.read(8), "little")
+        header = json.loads(stream.read(min(header_bytes, _MOST_HEADER_BYTES)))
+    header.pop("__metadata__", None)
+    return _of([(tuple(map(int, entry["shape"])), entry["dtype"][0] in "IU") for entry in header.values()])
+
+
+def _in_torch_file(file: Path, is_zip: bool) -> StoredTensors | None:
+    outline = _outline_of_zip(file) if is_zip else _outline_of_old_format(file)
+    tensors = _tensors_under(outline)
+    if not tensors:
+        return None
+    optimizers = [node for node in _mappings_under(outline) if {"state", "param_groups"} <= node.entries.keys()]
+    optimizer_elements = _storage_elements(_tensors_under(Node(parts=[node.entries["state"] for node in optimizers])))
+    return _of(
+        [(_shape_of_storage(tensor), _holds_integers(tensor)) for tensor in tensors],
+        optimizer_elements,
+        _model_copies(outline, _storage_elements(tensors) - optimizer_elements),
+    )
+
+
+def _outline_of_zip(file: Path) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        by_name = {name.partition("/")[2]: name for name in archive.namelist()}
+        if "constants.pkl" in by_name:
+            return None
+        with archive.open(by_name["data.pkl"]) as stream:
+            return read_outline(stream)
+
+
+def _outline_of_old_format(file: Path) -> Any:
+    with file.open("rb") as stream:
+        for _ in range(_PICKLES_BEFORE_THE_OBJECT):
+            read_outline(stream)
+        return read_outline(stream)
+
+
+def _tensors_under(outline: Any) -> list[SavedTensor]:
+    """One for each storage."""
+    by_storage = {thing.storage_key: thing for thing in walk(outline) if isinstance(thing, SavedTensor)}
+    return list(by_storage.values())
+
+
+def _mappings_under(outline: Any, into_objects: bool = True) -> list[Node]:
+    return [thing for thing in walk(outline, into_objects) if isinstance(thing, Node) and thing.entries]
+
+
+def _storage_elements(tensors: list[SavedTensor]) -> int:
+    return sum(tensor.storage_elements for tensor in tensors)
+
+
+def _shape_of_storage(tensor: SavedTensor) -> Shape:
+    """A view is saved with all of the storage that it is a part of."""
+    if math.prod(tensor.shape) == tensor.storage_elements:
+        return tensor.shape
+    return (tensor.storage_elements,)
+
+
+def _holds_integers(tensor: SavedTensor) -> bool:
+    return not any(word in tensor.storage_type for word in ("Float", "Half", "Double"))
+
+
+def _model_copies(outline: Any, model_elements: int) -> int:
+    alike: dict[frozenset[tuple[Any, Shape]], list[Node]] = {}
+    for node in _mappings_under(outline, into_objects=False):
+        names_and_shapes = frozenset(
+            (name, value.shape) for name, value in node.entries.items() if isinstance(value, SavedTensor)
+        )
+        if names_and_shapes:
+            alike.setdefault(names_and_shapes, []).append(node)
+    for state_dicts in alike.values():
+        together = _storage_elements(_tensors_under(Node(parts=state_dicts)))
+        first = _storage_elements(_tensors_under(state_dicts[0]))
+        # Two encoders of one design are alike too, but they are not the whole file.
+        if together >= 0.99 * model_elements and together > 1.01 * first:
+            return len(state_dicts)
+    return 1
