@@ -122,8 +122,9 @@ class Absence(Enum):
         'with torch.save(model.state_dict(), "weights.pt"), and load that file.'
     )
     HOLDS_COPIES_OF_A_MODEL = (
-        "{file} holds {copies} copies of one model, such as a model and its EMA. Save only what runs as one state "
-        'dict, with torch.save(model.state_dict(), "weights.pt"), and load that file.'
+        "{file} holds {copies} copies of one model, such as a model and its EMA. Save only the one that runs, "
+        'with torch.save(model.state_dict(), "weights.pt"), and load that file. If they all run, set '
+        'describe()["weights_are_exact"] to True.'
     )
     OPENED_BUT_NOT_HELD = (
         "The server opened {file}, and the policy does not hold its tensors, so it may have read only the header. "

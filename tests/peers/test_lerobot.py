@@ -71,6 +71,20 @@ def test_act_needs_no_flags_and_runs_its_model_for_every_request(checkpoints, ru
     assert min(record["samples"]["stage_ms"]["model"]) > 1
 
 
+def test_ab_measures_the_checkpoint_that_a_side_names(checkpoints, peer_python):
+    other = shutil.copytree(checkpoints / "act", "other")
+    sides = (checkpoints / "act", "--new", f"checkpoint={other}")
+    vlaprof("ab", *sides, "--python", peer_python("lerobot"), *QUICK, "--launches", 1)
+    records = [json.loads(file.read_text()) for file in Path("records").glob("*.json")]
+    assert {Path(record["weights"]["files"][0]["path"]).parent.name for record in records} == {"act", "other"}
+
+
+def test_a_checkpoint_that_lerobot_does_not_load_is_refused(checkpoints, run):
+    shutil.copy(checkpoints / "act/model.safetensors", "other.safetensors")
+    result = run(checkpoints / "act", "--checkpoint", "other.safetensors")
+    assert result.code == 2 and "did not load" in result.text
+
+
 def test_a_hugging_face_id_is_loaded_from_the_hubs_cache(checkpoints, run, monkeypatch, tmp_path):
     repo, commit = tmp_path / "hub/models--lab--act-cups", "0123456789" * 4
     shutil.copytree(checkpoints / "act", repo / "snapshots" / commit)

@@ -63,8 +63,8 @@ class FileWatch:
         known = seen_earlier or OpenedFiles()
         self._files = {(file.status.st_dev, file.status.st_ino): file for file in known.files}
         self._complete = known.complete
-        self._opened_to_write = {str(path) for path in known.written}
-        self._first_started_ns = 0 if seen_earlier else self.started_ns
+        self._written_earlier = known.written
+        self._opened_to_write: set[str] = set()
 
     @property
     def is_watching(self) -> bool:
@@ -111,11 +111,11 @@ class FileWatch:
         for folder in {path.parent for path in paths if not os.path.lexists(path)}:
             with suppress(OSError):
                 paths.update(islice(folder.iterdir(), _MOST_WRITTEN))
-        written = []
+        written = list(self._written_earlier)
         for path in sorted(paths):
             with suppress(OSError):
                 status = path.stat()
-                if stat.S_ISREG(status.st_mode) and status.st_mtime_ns >= self._first_started_ns:
+                if stat.S_ISREG(status.st_mode) and status.st_mtime_ns >= self.started_ns:
                     written.append(path)
         return tuple(written)
 

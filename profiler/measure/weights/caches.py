@@ -13,7 +13,7 @@ from pathlib import Path
 from vlaprof.profiler.measure.processes.file_watch import OpenedFile, OpenedFiles
 from vlaprof.profiler.measure.weights.content import Content, content_of, has_tensor_format, is_engine, read_head
 from vlaprof.profiler.measure.weights.files import FileId, cache_entry, identity, size_bytes, total_bytes, version
-from vlaprof.profiler.measure.weights.observed import find_loaded, is_code
+from vlaprof.profiler.measure.weights.observed import find_loaded, is_code, is_downloaded
 from vlaprof.profiler.measure.weights.selection import Selection, puts_w_in_doubt
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.reasons import because
@@ -63,9 +63,9 @@ def _made_now(opened: OpenedFiles, named_alone: Collection[FileId]) -> list[Path
     made = []
     for path in opened.written:
         with suppress(OSError):
-            if is_code(path) or identity(path.stat()) in named_alone or has_tensor_format(read_head(path)):
+            if is_code(path) or is_downloaded(path) or identity(path.stat()) in named_alone:
                 continue
-            if content_of(path) not in (Content.WEIGHTS, Content.UNKNOWN):
+            if has_tensor_format(read_head(path)) or content_of(path) not in (Content.WEIGHTS, Content.UNKNOWN):
                 continue
             if is_engine(path) or version(path.stat()) not in read_back:
                 made.append(path)

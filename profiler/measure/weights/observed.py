@@ -67,7 +67,7 @@ class _Candidate:
 
     @property
     def is_in_a_model(self) -> bool:
-        return self.is_in_a_checkpoint or _DOWNLOADED_MODELS.search(str(self.path)) is not None
+        return self.is_in_a_checkpoint or is_downloaded(self.path)
 
 
 @dataclass(frozen=True)
@@ -251,6 +251,10 @@ def _total_bytes(files: Sequence[_Candidate]) -> int:
 
 def _is_software(path: Path | str) -> bool:
     return _SOFTWARE.search(str(path)) is not None
+
+
+def is_downloaded(path: Path) -> bool:
+    return _DOWNLOADED_MODELS.search(str(path)) is not None
 
 
 def is_code(path: Path) -> bool:

@@ -3,6 +3,8 @@
 import json
 import math
 import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +27,7 @@ class StoredTensors:
     """Whether a large share is integers, each of which may pack several weights."""
     optimizer_elements: int = 0
     model_copies: int = 1
-    """How many state dicts with the same names and shapes make up the file, as a model and its EMA do."""
+    """How many models with the same shapes make up the file, as a model and its EMA do."""
 
     @property
     def elements(self) -> int:
@@ -46,7 +48,7 @@ def stored_tensors(file: Path) -> StoredTensors | None:
             return _of([(shape, dtype.kind in "iu") for shape, dtype in array_headers(file)])
         if is_torch(head):
             return _in_torch_file(file, is_zip=head.startswith(b"PK"))
-    except (OSError, ValueError, LookupError, TypeError, zipfile.BadZipFile):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, zlib.error, zipfile.BadZipFile):
         pass
     return None
 
@@ -63,7 +65,11 @@ def _in_safetensors(file: Path) -> StoredTensors:
         header_bytes = int.from_bytes(stream.read(8), "little")
         header = json.loads(stream.read(min(header_bytes, _MOST_HEADER_BYTES)))
     header.pop("__metadata__", None)
-    return _of([(tuple(map(int, entry["shape"])), entry["dtype"][0] in "IU") for entry in header.values()])
+    shapes = {name: tuple(map(int, entry["shape"])) for name, entry in header.items()}
+    return _of(
+        [(shapes[name], entry["dtype"][0] in "IU") for name, entry in header.items()],
+        model_copies=_model_copies(_top_level_models(shapes), elements_in(shapes.values())),
+    )
 
 
 def _in_torch_file(file: Path, is_zip: bool) -> StoredTensors | None:
@@ -76,7 +82,7 @@ def _in_torch_file(file: Path, is_zip: bool) -> StoredTensors | None:
     return _of(
         [(_shape_of_storage(tensor), _holds_integers(tensor)) for tensor in tensors],
         optimizer_elements,
-        _model_copies(outline, _storage_elements(tensors) - optimizer_elements),
+        _copies_in_torch_file(outline, _storage_elements(tensors) - optimizer_elements),
     )
 
 
@@ -121,18 +127,39 @@ def _holds_integers(tensor: SavedTensor) -> bool:
     return not any(word in tensor.storage_type for word in ("Float", "Half", "Double"))
 
 
-def _model_copies(outline: Any, model_elements: int) -> int:
-    alike: dict[frozenset[tuple[Any, Shape]], list[Node]] = {}
+def _state_dicts(outline: Any) -> list[dict[str, SavedTensor]]:
+    found = []
     for node in _mappings_under(outline, into_objects=False):
-        names_and_shapes = frozenset(
-            (name, value.shape) for name, value in node.entries.items() if isinstance(value, SavedTensor)
-        )
-        if names_and_shapes:
-            alike.setdefault(names_and_shapes, []).append(node)
-    for state_dicts in alike.values():
-        together = _storage_elements(_tensors_under(Node(parts=state_dicts)))
-        first = _storage_elements(_tensors_under(state_dicts[0]))
+        found.append({str(name): value for name, value in node.entries.items() if isinstance(value, SavedTensor)})
+    return found
+
+
+def _copies_in_torch_file(outline: Any, model_elements: int) -> int:
+    """A storage counts in the first state dict that has it, since two names for one model cost nothing."""
+    models: list[list[Shape]] = []
+    seen_keys: set[str] = set()
+    for state_dict in _state_dicts(outline):
+        own = {name: tensor.shape for name, tensor in state_dict.items() if tensor.storage_key not in seen_keys}
+        seen_keys.update(tensor.storage_key for tensor in state_dict.values())
+        models += [list(own.values()), *_top_level_models(own)]
+    return _model_copies(models, model_elements)
+
+
+def _top_level_models(shapes: dict[str, Shape]) -> list[list[Shape]]:
+    """The parts of one state dict that are models of several layers themselves, such as `model.*` and `ema.*`."""
+    by_part: dict[str, list[Shape]] = {}
+    for name, shape in shapes.items():
+        part, _, inner_name = name.partition(".")
+        if "." in inner_name and not part[-1:].isdigit():
+            by_part.setdefault(part, []).append(shape)
+    return list(by_part.values())
+
+
+def _model_copies(models: list[list[Shape]], model_elements: int) -> int:
+    # An average keeps a count of its steps, which the model lacks.
+    designs = Counter(tuple(sorted(shape for shape in shapes if math.prod(shape) > 1)) for shapes in models)
+    for design, copies in designs.items():
         # Two encoders of one design are alike too, but they are not the whole file.
-        if together >= 0.99 * model_elements and together > 1.01 * first:
-            return len(state_dicts)
+        if copies > 1 and copies * elements_in(design) >= 0.99 * model_elements:
+            return copies
     return 1

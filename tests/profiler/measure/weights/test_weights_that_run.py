@@ -2,16 +2,20 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.profiler.measure.weights.test_observed_weights import BINARY, MB, names_of, opening, seen
-from tests.support import QUICK, check, vlaprof, write_policy, write_weights
+from tests.records import make_record
+from tests.support import QUICK, check, started, vlaprof, write_policy, write_weights
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.policy_source import find_policy
+from vlaprof.profiler.measure.processes.file_watch import FileWatch
 from vlaprof.profiler.measure.weights.inventory import Inventory
+from vlaprof.profiler.report.figure_words import figures
 from vlaprof.profiler.spec.pair import read_pair
 
 torch = pytest.importorskip("torch")
@@ -63,9 +67,11 @@ def test_training_state_shows_in_the_file_alone(model, is_zip):
     optimizer.step()
     state = model.state_dict()
     ema = {name: tensor.clone() for name, tensor in state.items()}
+    both = torch.nn.ModuleDict({"model": model, "average": torch.optim.swa_utils.AveragedModel(model)})
     for saved, code in [
         ({"state_dicts": {"model": state, "ema": ema, "optimizer": optimizer.state_dict()}}, "holds_optimizer_state"),
         ({"model": state, "ema": ema}, "holds_copies_of_a_model"),
+        (both.state_dict(), "holds_copies_of_a_model"),
         ({"model": state, "same": state, "epoch": 3}, None),
         (model, None),
     ]:
@@ -144,6 +150,31 @@ def test_a_checkpoint_that_was_never_opened_is_named():
     write_weights("encoder/model.safetensors")
     assert check(measured(""), "weight_files")["status"] == "warn"
     assert seen(opening(MODEL), "ck", "encoder").never_opened == [str(Path("encoder").absolute())]
+
+
+def test_a_running_server_is_known_by_what_it_maps_and_has_open():
+    write_weights("head.safetensors")
+    write_weights("backbone.safetensors", 2 * MB)
+    Path("backbone.dat").write_bytes(BINARY)
+
+    def count():
+        return Inventory([Path("head.safetensors")]).count(opened=FileWatch().opened_files(holder.pid))
+
+    for script, code in [
+        ("file = open('backbone.safetensors', 'rb')", "loaded_other_weights_too"),
+        ("import mmap; file = open('backbone.dat', 'r+b'); kept = mmap.mmap(file.fileno(), 0)", "read_an_unknown_file"),
+        ("pass", None),
+    ]:
+        with started("-uc", f"{script}; print(); import time; time.sleep(60)", command=[sys.executable]) as holder:
+            holder.stdout.readline()
+            reason = count().absent_reason
+        assert (reason and reason.code) == code
+
+
+def test_the_headline_says_that_loading_was_not_seen():
+    write_weights("head.safetensors")
+    record = make_record([1], weights=Inventory([Path("head.safetensors")]).count())
+    assert "loading was not seen" in figures(record)[0].note
 
 
 def test_an_array_beside_the_checkpoint_may_be_data():
