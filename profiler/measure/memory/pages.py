@@ -24,6 +24,10 @@ _MAPPING = re.compile(
 )
 _PROCESS_AND_PARENT = re.compile(r"^Tgid:\s+(?P<process>\d+).*?^PPid:\s+(?P<parent>\d+)", re.MULTILINE | re.DOTALL)
 _SHARED_MEMORY = ("/memfd:", "/dev/shm/")
+# What /proc calls an anonymous shared mapping, and a segment of System V.
+_NAMELESS_SHARED_MEMORY = ("/dev/zero", "[anon_shmem:", "/SYSV")
+_SHARED_MAPPING = re.compile(r"^(?P<start>\w+)-(?P<end>\w+) ...s \S+ \S+ \d+ +(?P<path>.*)", re.MULTILINE)
+_LEAST_RISE_BYTES = 2**20
 _FORKED_WITHOUT_EXEC = 0x40
 # Beyond this many new IDs, listing the process tree is cheaper than trying each ID.
 _MOST_NEW_IDS = 500
@@ -112,6 +116,14 @@ def _mapped_files(pid: int) -> dict[FileId, _MappedFile]:
     return files
 
 
+def unmapped_bytes(pid: int, blocks: dict[FileId, int]) -> int:
+    """How much of the blocks is no part of the process's resident size now."""
+    if not blocks:
+        return 0
+    mapped = _mapped_files(pid)
+    return sum(max(0, size_bytes - mapped[block].resident_bytes) for block, size_bytes in blocks.items())
+
+
 def distinct_bytes(pids: Collection[int], blocks: dict[FileId, int]) -> int:
     """The memory of the processes and the shared blocks together. Reading it takes milliseconds for each process.
 
@@ -130,6 +142,31 @@ def distinct_bytes(pids: Collection[int], blocks: dict[FileId, int]) -> int:
     return (proportional_bytes | most_in_one_process_bytes | Counter(blocks)).total()
 
 
+class _NamelessSharedMemory:
+    """What a process has in shared mappings that are no block, and so are gone once it unmaps them.
+
+    The kernel's quick count has these and the blocks in one figure. The list of mappings tells them apart, and is
+    slow enough that it is read only when that figure is at a new high.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._highest_bytes = 0
+        self._nameless_bytes = 0
+
+    def part_of(self, resident_shared_bytes: int) -> int:
+        if resident_shared_bytes > self._highest_bytes + _LEAST_RISE_BYTES:
+            self._highest_bytes = resident_shared_bytes
+            mappings = list(_SHARED_MAPPING.finditer(proc_file(self._pid, "maps")))
+            outside_blocks_bytes = max(0, resident_shared_bytes - _length_bytes(mappings, _SHARED_MEMORY))
+            self._nameless_bytes = min(outside_blocks_bytes, _length_bytes(mappings, _NAMELESS_SHARED_MEMORY))
+        return min(self._nameless_bytes, resident_shared_bytes)
+
+
+def _length_bytes(mappings: list[re.Match[str]], prefixes: tuple[str, ...]) -> int:
+    return sum(int(each["end"], 16) - int(each["start"], 16) for each in mappings if each["path"].startswith(prefixes))
+
+
 class Family:
     """A process and its descendants, followed cheaply enough to be read every few milliseconds."""
 
@@ -139,11 +176,14 @@ class Family:
         self._inherited_bytes: dict[int, int] = {}
         """For each member, the memory that it shares with the parent that it was forked from."""
         self._last_id: int | None = None
+        self._nameless = _NamelessSharedMemory(pid)
 
     def changing_bytes(self) -> int:
         """A sum that rises and falls as the family's memory does. It leaves out what several members may map."""
         self._add_new_members()
-        total_bytes = kib_field_bytes(proc_file(self._root, "status"), "RssFile") or 0
+        status = proc_file(self._root, "status")
+        total_bytes = kib_field_bytes(status, "RssFile") or 0
+        total_bytes += self._nameless.part_of(kib_field_bytes(status, "RssShmem") or 0)
         for pid in list(self._inherited_bytes):
             if self._inherited_bytes[pid] and not _is_forked_without_exec(pid):
                 self._inherited_bytes[pid] = 0

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlaprof.profiler.measure.devices.machine import kib_field_bytes
-from vlaprof.profiler.measure.memory.pages import Family, FileId, distinct_bytes, proc_file, read_stat, shared_blocks
+from vlaprof.profiler.measure.memory.pages import (
+    Family,
+    FileId,
+    distinct_bytes,
+    proc_file,
+    read_stat,
+    shared_blocks,
+    unmapped_bytes,
+)
 from vlaprof.profiler.measure.memory.probe import POLL_INTERVAL_MS, MemoryProbe, PeakPoller
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
 from vlaprof.profiler.measure.processes.tree import process_tree
@@ -24,7 +32,6 @@ class _Usage:
 
     resident_bytes: int
     high_water_bytes: int
-    mapped_shared_bytes: int
     ended_children_faults: int
     ignores_sigchld: bool
     """If so, a child that ends leaves no trace."""
@@ -143,10 +150,9 @@ class ResidentProbe(MemoryProbe):
     def _largest_spike_bytes(self, tree: _Tree, blocks: dict[FileId, int]) -> int:
         """How far above its present level the memory has been, by any process's mark or by polling."""
         spikes_bytes = [0]
-        for usage in tree.living.values():
+        for pid, usage in tree.living.items():
             # A mark may have been set by mapping a block for a moment, and the blocks count already.
-            unmapped_blocks_bytes = max(0, sum(blocks.values()) - usage.mapped_shared_bytes)
-            spikes_bytes.append(usage.high_water_bytes - usage.resident_bytes - unmapped_blocks_bytes)
+            spikes_bytes.append(usage.high_water_bytes - usage.resident_bytes - unmapped_bytes(pid, blocks))
         if self._poller:
             spikes_bytes.append(self._poller.fall_from_peak_bytes())
         return max(spikes_bytes)
@@ -220,7 +226,6 @@ def _read_usage(pid: int) -> _Usage | None:
     return _Usage(
         resident_bytes=resident_bytes,
         high_water_bytes=high_water_bytes,
-        mapped_shared_bytes=kib_field_bytes(status, "RssShmem") or 0,
         ended_children_faults=stat.ended_children_faults,
         ignores_sigchld=_ignores_sigchld(status),
     )

@@ -103,3 +103,42 @@ def test_a_helper_that_runs_while_loading_counts_in_the_load_peak():
 def test_a_memory_budget_is_not_met_by_a_policy_that_needs_more_to_load():
     result = vlaprof("run", write_policy(load="np.ones(900 * 2**20, np.uint8)"), *QUICK, "--max-memory-gib", 0.3)
     assert result.code == 1 and "loading needs 0.9" in result.text
+
+
+SHARED = """
+import mmap
+
+def block(mib):
+    descriptor = os.memfd_create("block")
+    os.posix_fallocate(descriptor, 0, mib * 2**20)
+    return descriptor
+
+def touched(descriptor, mib):
+    mapping = mmap.mmap(descriptor, mib * 2**20)
+    for start in range(0, len(mapping), mmap.PAGESIZE):
+        mapping[start] = 1
+    return mapping
+
+def briefly(descriptor, mib):
+    with touched(descriptor, mib):
+        time.sleep(0.1)
+
+self.briefly = briefly
+"""
+
+
+@pytest.mark.parametrize(
+    ("load", "infer", "expected_mib"),
+    [
+        ("self.held, self.fd = touched(-1, 300), block(60)", "self.briefly(self.fd, 60)", 360),
+        ("self.held, self.fd = touched(block(100), 100), block(60)", "self.briefly(self.fd, 60)", 160),
+        ("self.held, self.fd = touched(-1, 100), block(60)", "self.briefly(self.fd, 60); np.ones(2**25, 'u8')", 416),
+        ("self.fd = block(100)", "self.briefly(-1, 60)", 160),
+    ],
+    ids=["beside an anonymous mapping", "beside a mapped block", "before a spike", "never, unlike an anonymous one"],
+)
+@pytest.mark.slow
+def test_a_block_that_is_mapped_for_a_moment_counts_once(load, infer, expected_mib):
+    without_gib = summary(write_policy(load=SHARED))["peak_memory_gib"]
+    with_gib = summary(write_policy(load=SHARED + load, infer=f"{infer}; return np.zeros((8, 7))"))["peak_memory_gib"]
+    assert 1024 * (with_gib - without_gib) == pytest.approx(expected_mib, abs=8)
