@@ -14,6 +14,7 @@ import numpy as np
 
 from vlaprof.protocols.control import AllocatorStats, JaxStats, Runtime
 from vlaprof.protocols.variables import RECORDED_VARIABLES
+from vlaprof.servers.packages import imported_versions
 from vlaprof.servers.threads import busy_thread_names, policy_threads
 
 _GPU_RUNTIMES = (
@@ -112,7 +113,8 @@ def inspect_runtime(*, given_gpu: bool) -> Runtime:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), **imported_versions()}
+    # These say more of themselves, such as the CUDA that they were built for, and are often run from a checkout.
     for name in _VERSIONED:
         version = getattr(sys.modules.get(name), "__version__", None)
         if version:

@@ -8,6 +8,7 @@ from vlaprof.common.messages import Message, message
 from vlaprof.profiler.compare.actions import ActionDifference
 from vlaprof.profiler.compare.causes import moved_stage
 from vlaprof.profiler.compare.comparability import describe_difference
+from vlaprof.profiler.compare.environment import environment_differences, what_was_not_seen
 from vlaprof.profiler.compare.ratio import Ratio
 from vlaprof.profiler.compare.verdict import Judgement
 from vlaprof.profiler.record.figures import M, number, span
@@ -135,9 +136,15 @@ def describe_actions(actions: ActionDifference, limit: float) -> str:
 
 def describe_differences(old: Record, new: Record, conditions: dict[str, tuple[Any, Any]]) -> str:
     own = _differences_of_the_policies(old, new)
-    if conditions:
-        varied = [describe_difference(key, before, after) for key, (before, after) in conditions.items()]
-        return f"They differ in {', '.join(varied + own)}."
+    of_the_measurement = [describe_difference(key, before, after) for key, (before, after) in conditions.items()]
+    of_the_measurement += environment_differences(old, new)
+    not_seen = what_was_not_seen(old, new)
+    if not_seen and not of_the_measurement and not own:
+        return f"They were sent the same workload. {not_seen}"
+    if not_seen:
+        return f"They differ in {', '.join(of_the_measurement + own)}. {not_seen}"
+    if of_the_measurement:
+        return f"They differ in {', '.join(of_the_measurement + own)}."
     if own:
         return f"They were measured alike, and differ in {', '.join(own)}."
     return "They were measured alike."
@@ -166,20 +173,12 @@ def _hashes(files: Sequence[WeightFile | SourceFile]) -> set[str | None]:
 
 
 def notes(old: Record, new: Record, judgement: Judgement) -> Iterator[str]:
-    before, after = _software_and_host(old), _software_and_host(new)
-    changed = [f"{key} {value} → {after[key]}" for key, value in before.items() if key in after and after[key] != value]
-    if changed:
-        yield f"Also changed: {', '.join(changed)}."
     if old.workload.inputs_version != new.workload.inputs_version:
         yield "The two were measured by releases of vlaprof that make different observations from the same protocol."
     if judgement.paired and old.pairing and not old.pairing.together:
         yield "The two did not fit the device together, so whole launches took turns, which cancels less of the noise."
     if "p95" in judgement.worse and _is_slower_outside_the_server(old, new):
         yield "None of the server's own timings accounts for the change in L95, so look to transport and the host."
-
-
-def _software_and_host(record: Record) -> dict[str, object]:
-    return {**record.versions, **record.runtime_settings, "driver": record.device.driver, "host CPU": record.host.cpu}
 
 
 def _is_slower_outside_the_server(old: Record, new: Record) -> bool:

@@ -11,6 +11,7 @@ from vlaprof import __version__
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message
 from vlaprof.profiler.compare.comparability import group_key
+from vlaprof.profiler.compare.environment import names_that_differ
 from vlaprof.profiler.record.figures import HEADLINES, number
 from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.record.record import Record
@@ -42,11 +43,18 @@ def template_environment(*folders: Path) -> Environment:
         breakdown_words=breakdown_words,
         workload_words=workload_words,
         comparison_words=comparison_words,
+        names_that_differ=names_that_differ,
         headlines=HEADLINES,
         version=__version__,
     )
     environment.filters.update(
-        number=number, shell=shlex.join, cameras=describe_cameras, labelled=_as_flags, utc=_utc, path_end=_path_end
+        number=number,
+        shell=shlex.join,
+        assignments=_assignments,
+        cameras=describe_cameras,
+        labelled=_as_flags,
+        utc=_utc,
+        path_end=_path_end,
     )
     return environment
 
@@ -54,6 +62,11 @@ def template_environment(*folders: Path) -> Environment:
 def _as_flags(text: str | Message) -> str:
     """The service replaces this filter with one that spells each setting as its form's label."""
     return str(text)
+
+
+def _assignments(variables: dict[str, str]) -> str:
+    """As a shell takes them before a command."""
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
 
 
 def _utc(moment: datetime) -> str:

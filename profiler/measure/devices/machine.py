@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from vlaprof.profiler.measure.devices.cpu_quota import cpu_quota_cores
 from vlaprof.profiler.record.schema import Host
 
 ROOT = Path("/")
@@ -48,8 +49,14 @@ def describe_host() -> Host:
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
         cpu=cpu_model(),
         usable_cores=usable_cores(),
+        cpu_quota_cores=cpu_quota_cores(ROOT),
         memory_bytes=psutil.virtual_memory().total,
     )
+
+
+def nvidia_driver_text() -> str:
+    """What the loaded driver says of its version. It is empty without one."""
+    return _text("proc/driver/nvidia/version")
 
 
 def nvmap_used_bytes() -> int | None:
