@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -109,12 +109,12 @@ _GAUGES = (
 
 
 class ResultCollector(Collector):
-    def __init__(self, newest_first: Iterable[Digest]) -> None:
+    def __init__(self, newest_first: Iterable[Digest], most_series: int | None = None) -> None:
         by_labels: dict[tuple[str, ...], list[Digest]] = {}
         for digest in newest_first:
             if digest.status == "complete":
                 by_labels.setdefault(_labels(digest), []).append(digest)
-        exported = list(by_labels)[:MOST_SERIES]
+        exported = list(by_labels)[: most_series or MOST_SERIES]
         self._series = {labels: _Series.of(by_labels[labels]) for labels in exported}
         self.omitted = len(by_labels) - len(exported)
 
@@ -164,9 +164,10 @@ def check_textfile(file: Path) -> None:
         raise InputError(f"Cannot write to the folder {file.parent}: {error.strerror}.") from error
 
 
-def write_textfile(file: Path, record: Record) -> None:
-    """An incomplete run leaves the last complete result in place, whose timestamp then shows its age."""
-    if record.status == "complete":
+def write_textfile(file: Path, records: Sequence[Record]) -> None:
+    """If no run is complete, the last complete result stays in place, and its timestamp then shows its age."""
+    digests = [Digest.of(record) for record in records if record.status == "complete"]
+    if digests:
         registry = CollectorRegistry()
-        registry.register(ResultCollector([Digest.of(record)]))
+        registry.register(ResultCollector(digests, most_series=len(digests)))
         write_to_textfile(str(file), registry)

@@ -22,6 +22,10 @@ def sweep(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For the records and the report: records/ beside the file.")
     ] = None,
+    again: Annotated[bool, typer.Option("--again", help="Measure every cell, even one that is unchanged.")] = False,
+    keep_busy: Annotated[
+        bool, typer.Option("--keep-busy", help="Keep the cells that were measured while the machine was busy.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure every combination of some settings. Run again, it measures only what is missing or changed."""
@@ -33,11 +37,12 @@ def sweep(
     from vlaprof.profiler.sweep.page import render_page
     from vlaprof.profiler.sweep.running import run_sweep
     from vlaprof.profiler.sweep.sweep_file import read_sweep
+    from vlaprof.profiler.sweep.textfiles import write_textfiles
 
     try:
         plan = read_sweep(file, out)
         with closing(terminal.ProgressLine()) as line:
-            outcomes = run_sweep(plan, ray, Progress(line))
+            outcomes = run_sweep(plan, ray, Progress(line), again=again, keep_busy=keep_busy)
     except InputError as error:
         # The user wrote the settings as keys of a file, and not as flags.
         raise InputError(error.message.spelled(as_key)) from error
@@ -55,6 +60,7 @@ def sweep(
     page = render_page(plan, outcomes, findings).encode(errors="xmlcharrefreplace")
     page_path, problem = keep(plan.out / f"{plan.name}.html", page, "report")
     terminal.say(problem or f"Report: {page_path}", stderr=as_json)
+    write_textfiles(plan, outcomes)
     raise typer.Exit(findings.exit_code())
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.common.messages import Message, as_message, joined, message
 from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.jobs.environment import Facts, Interpreter, read_environment
 from vlaprof.profiler.jobs.scheduler import Scheduler, Task
 from vlaprof.profiler.jobs.worker import Worker
 from vlaprof.profiler.measure.devices.machine import cpu_model
@@ -174,6 +175,7 @@ def _measure_on_node(order: Order, folder: Path | None) -> _NodeResult:
 class RayScheduler(Scheduler):
     def __init__(self, ray: Any, nodes: list[Node]) -> None:
         self._nodes = nodes
+        self._ray = ray
         self._measure = ray.remote(_measure_on_node)
 
     def describe_device(self, spec: Spec) -> str:
@@ -183,6 +185,25 @@ class RayScheduler(Scheduler):
         model = node.cpu_model if _means_the_cpu(spec.device, self._nodes) else node.gpu_model
         cores = resources_for(spec.device, self._nodes)["num_cpus"]
         return f"{model}, {cores:g} cores"
+
+    def describe_environment(self, device: str, interpreter: Interpreter, folder: Path) -> Facts | None:
+        """Of all the nodes that may get the cell. One more node that is like the others changes nothing."""
+        read = self._ray.remote(read_environment)
+        answers = [
+            read.options(num_cpus=0, label_selector={_NODE_ID: node.id}).remote(interpreter, folder)
+            for node in nodes_for(device, self._nodes)
+        ]
+        try:
+            of_each_node = self._ray.get(answers)
+        except self._ray.exceptions.RayError:
+            return None
+        if None in of_each_node:
+            return None
+        texts: dict[str, set[str]] = {}
+        for facts in of_each_node:
+            for name, text in facts.items():
+                texts.setdefault(name, set()).add(text)
+        return {name: "\n".join(sorted(distinct)) for name, distinct in texts.items()}
 
     def submit(self, task: Task) -> None:
         spec = task.order.spec

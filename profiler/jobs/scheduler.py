@@ -10,6 +10,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message, as_message
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.jobs.device_slots import DeviceSlot, slots_for
+from vlaprof.profiler.jobs.environment import Facts, Interpreter, read_environment
 from vlaprof.profiler.jobs.worker import Worker
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Step
@@ -44,6 +45,10 @@ class Scheduler(ABC):
         """The same for any two devices that give the same figures. Raises InputError if there is none for the spec."""
 
     @abstractmethod
+    def describe_environment(self, device: str, interpreter: Interpreter, folder: Path) -> Facts | None:
+        """What a server for that device would start in. None if that cannot be seen."""
+
+    @abstractmethod
     def submit(self, task: Task) -> None: ...
 
     @abstractmethod
@@ -64,6 +69,9 @@ class LocalScheduler(Scheduler):
     def describe_device(self, spec: Spec) -> str:
         slot = slots_for(spec.device, self.slots)[0]
         return f"{slot.model}, {len(slot.cores)} cores"
+
+    def describe_environment(self, device: str, interpreter: Interpreter, folder: Path) -> Facts | None:
+        return read_environment(interpreter, folder)
 
     def submit(self, task: Task) -> None:
         with self._lock:

@@ -41,7 +41,7 @@ def run(order: Order, listener: Listener) -> Ending:
     ending = measure(order, Progress(listener))
     assert ending.record
     try:
-        write_textfile(prometheus_file, ending.record)
+        write_textfile(prometheus_file, [ending.record])
     except OSError as error:
         problem = as_message(f"Cannot write {prometheus_file}: {error.strerror}.")
         if ending.error:

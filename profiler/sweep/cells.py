@@ -45,5 +45,7 @@ class Outcome:
     """Under today's rules, even if an earlier release measured it."""
     fault: Message | None = None
     is_reused: bool = False
+    record_name: str = ""
+    """What this run calls the cell's record. One that is reused may have had another name."""
     saved_elsewhere: Message | None = None
     """Why the record is not in the sweep's folder, and where it is."""

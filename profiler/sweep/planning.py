@@ -1,6 +1,6 @@
 """Checks a cell without starting its server, and gives it a name and a key.
 
-A key changes whenever its cell would have to be measured anew. Users' records hold the keys of earlier releases, so
+A key changes with whatever the sweep's file asks to be measured. Users' records hold the keys of earlier releases, so
 any change to what is hashed, or to how it is written, makes them measure every cell again.
 """
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from vlaprof.common.errors import InputError
 from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import message
+from vlaprof.profiler.jobs.environment import Interpreter
 from vlaprof.profiler.jobs.scheduler import Scheduler
 from vlaprof.profiler.measure.attaching import check_attach
 from vlaprof.profiler.measure.own_server import plan_server
@@ -22,6 +23,7 @@ from vlaprof.profiler.measure.weights.locating import locate
 from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.spec.run import SETTINGS, Spec
 from vlaprof.profiler.sweep.cells import Cell
+from vlaprof.profiler.sweep.fingerprints import interpreter_of
 from vlaprof.protocols.protocol import Protocol
 
 _SETTINGS_THAT_CHANGE_FIGURES = {key for key, setting in SETTINGS.items() if setting.changes_figures}
@@ -33,6 +35,8 @@ class PlannedCell:
     cell: Cell
     record_name: str
     key: str
+    interpreter: Interpreter | None
+    """The Python of its server, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class _Workload:
     default_name: str
     checkpoints: list[Path]
     protocol: Protocol
+    interpreter: Interpreter | None
 
 
 def plan_cell(cell: Cell, scheduler: Scheduler) -> PlannedCell:
@@ -53,7 +58,7 @@ def plan_cell(cell: Cell, scheduler: Scheduler) -> PlannedCell:
         raise InputError(message("In {label}: {cause}", label=cell.label, cause=cause)) from error
     # The key is published, and a password among the settings must not be quick to guess from it.
     key = hashlib.pbkdf2_hmac("sha256", json.dumps(facts, sort_keys=True).encode(), b"vlaprof", 100_000).hex()
-    return PlannedCell(cell, _record_name(cell, workload.default_name), key)
+    return PlannedCell(cell, _record_name(cell, workload.default_name), key, workload.interpreter)
 
 
 def _record_name(cell: Cell, default_name: str) -> str:
@@ -68,17 +73,21 @@ def _record_name(cell: Cell, default_name: str) -> str:
 def _resolve(spec: Spec) -> _Workload:
     if spec.policy:
         plan = plan_server(spec)
-        return _Workload(
-            plan.policy.default_name, [Path(each) for each in plan.policy.source.checkpoints], plan.protocol
-        )
+        checkpoints = [Path(each) for each in plan.policy.source.checkpoints]
+        return _Workload(plan.policy.default_name, checkpoints, plan.protocol, Interpreter(plan.python))
     attachment = check_attach(spec)
-    return _Workload(str(spec.api), [locate(each) for each in spec.checkpoint], attachment.protocol)
+    interpreter = interpreter_of(spec.launch) if spec.launch else None
+    return _Workload(str(spec.api), [locate(each) for each in spec.checkpoint], attachment.protocol, interpreter)
 
 
 def _facts_that_change_figures(spec: Spec, workload: _Workload) -> dict[str, object]:
     """The contents of weights and code are not among them, since the record has their hashes."""
+    settings = spec.model_dump(include=_SETTINGS_THAT_CHANGE_FIGURES)
+    # The search for the most robots stops at this budget. Any other budget only judges the figures.
+    if spec.robots == "auto" and spec.max_p95_ms is not None:
+        settings["max_p95_ms"] = spec.max_p95_ms
     return {
-        "settings": spec.model_dump(include=_SETTINGS_THAT_CHANGE_FIGURES),
+        "settings": settings,
         "protocol": workload.protocol.model_dump(),
         "frames": check_the_data(workload.protocol),
         "scoring": load_scoring(Path(spec.scoring) if spec.scoring else None).model_dump(),

@@ -2,6 +2,7 @@
 
 import os
 import queue
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timezone
@@ -17,28 +18,35 @@ from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.store import RecordSlot
+from vlaprof.profiler.report.phrases import count_of
 from vlaprof.profiler.sweep.cells import Outcome, Sweep
 from vlaprof.profiler.sweep.planning import PlannedCell, plan_cell
 from vlaprof.profiler.sweep.reuse import EarlierRecords
+from vlaprof.profiler.sweep.textfiles import check_textfiles
 
 _PROGRESS_INTERVAL_S = 1
 
 
-def run_sweep(sweep: Sweep, ray_address: str | None, progress: Progress) -> list[Outcome]:
-    """Returns an outcome for each cell, in the order of the cells."""
+def run_sweep(
+    sweep: Sweep, ray_address: str | None, progress: Progress, *, again: bool = False, keep_busy: bool = False
+) -> list[Outcome]:
+    """Returns an outcome for each cell, in the order of the cells. With `again`, no earlier record is reused."""
     progress.phase("Checking every cell")
     with _open_scheduler(sweep, ray_address) as scheduler, closing(scheduler):
         with _in_folder(sweep.folder):
             plans = [plan_cell(cell, scheduler) for cell in sweep.cells]
-            reused = _reuse(sweep, plans)
+            check_textfiles(sweep)
+            earlier = EarlierRecords(sweep, scheduler, keep_busy)
+            marks = [earlier.mark_of(planned) for planned in plans]
+            reused = {} if again else _reuse(earlier, plans, progress)
         # A folder that cannot be written to is refused now, and not once for each cell.
         RecordSlot.reserve(str(sweep.out), sweep.name, datetime.now(timezone.utc)).give_up()
 
         if reused:
-            progress.note(f"{len(reused)} of {len(plans)} cells are measured already.")
+            progress.note(f"{len(reused)} of {len(plans)} cells are measured already. To measure all, pass --again.")
         missing = {index: planned for index, planned in enumerate(plans) if index not in reused}
         outcomes = dict(reused)
-        for index, outcome in _measure(sweep, missing, scheduler, progress):
+        for index, outcome in _measure(sweep, missing, marks, scheduler, progress):
             outcomes[index] = outcome
             progress.note(f"{len(outcomes)} of {len(plans)}: {_describe(outcome)}")
             if outcome.saved_elsewhere:
@@ -68,19 +76,23 @@ def _in_folder(folder: Path) -> Iterator[None]:
         os.chdir(before)
 
 
-def _reuse(sweep: Sweep, plans: Sequence[PlannedCell]) -> dict[int, Outcome]:
+def _reuse(earlier: EarlierRecords, plans: Sequence[PlannedCell], progress: Progress) -> dict[int, Outcome]:
     """The outcomes of the cells that are measured already, by the cell's index."""
-    earlier = EarlierRecords(sweep)
     outcomes = {}
+    stale_cells = Counter[str]()
     for index, planned in enumerate(plans):
-        record = earlier.find(planned)
-        if record:
-            outcomes[index] = Outcome(planned.cell, record, is_reused=True)
+        found = earlier.find(planned)
+        if found.record:
+            outcomes[index] = Outcome(planned.cell, found.record, is_reused=True, record_name=planned.record_name)
+        elif found.why_stale:
+            stale_cells[found.why_stale] += 1
+    for cause, count in stale_cells.items():
+        progress.note(f"{count_of(count, 'cell is', 'cells are')} measured again, because {cause}.")
     return outcomes
 
 
 def _measure(
-    sweep: Sweep, plans: dict[int, PlannedCell], scheduler: Scheduler, progress: Progress
+    sweep: Sweep, plans: dict[int, PlannedCell], marks: Sequence[str], scheduler: Scheduler, progress: Progress
 ) -> Iterator[tuple[int, Outcome]]:
     """Gives each cell's index and outcome as soon as the cell ends."""
     endings: queue.SimpleQueue[tuple[Task, Ending]] = queue.SimpleQueue()
@@ -90,8 +102,9 @@ def _measure(
 
     pending: dict[Task, int] = {}
     for index, planned in plans.items():
-        spec = planned.cell.spec.changed(name=planned.record_name, out=str(sweep.out))
-        task = Task(Order(spec=spec, cell=planned.key), sweep.folder, on_end)
+        # The sweep writes the metrics of all its cells together.
+        spec = planned.cell.spec.changed(name=planned.record_name, out=str(sweep.out), prometheus_file=None)
+        task = Task(Order(spec=spec, cell=marks[index]), sweep.folder, on_end)
         pending[task] = index
         scheduler.submit(task)
 
@@ -103,7 +116,11 @@ def _measure(
             progress.say("; ".join(steps) or f"{len(pending)} cells are running or waiting")
             continue
         index = pending.pop(task)
-        yield index, Outcome(plans[index].cell, ending.record, fault=ending.fault, saved_elsewhere=ending.error)
+        planned = plans[index]
+        outcome = Outcome(
+            planned.cell, ending.record, ending.fault, record_name=planned.record_name, saved_elsewhere=ending.error
+        )
+        yield index, outcome
 
 
 def _describe(outcome: Outcome) -> str:

@@ -7,6 +7,7 @@ import pytest
 from tests.fakes.foreign import launchable, running
 from tests.records import make_record
 from tests.support import ROOT, is_gone, started, vlaprof, wait_for, write_policy, write_weights
+from vlaprof.profiler.jobs.scheduler import LocalScheduler
 from vlaprof.profiler.measure.weights.files import sha256
 from vlaprof.profiler.record.record import content_id
 from vlaprof.profiler.record.schema import RobotSearch
@@ -16,6 +17,7 @@ from vlaprof.profiler.sweep.cells import Cell, Outcome, Sweep
 from vlaprof.profiler.sweep.findings import Findings
 from vlaprof.profiler.sweep.page import render_page
 from vlaprof.profiler.sweep.planning import plan_cell
+from vlaprof.profiler.sweep.reuse import EarlierRecords
 from vlaprof.profiler.sweep.sweep_file import read_sweep
 
 BASE = "policy: policy.py\ndevice: cpu\nrequests: 10\nwarmup: 0\n"
@@ -72,7 +74,7 @@ def test_only_what_is_missing_or_changed_is_measured_again():
     text = BASE + "matrix:\n  checkpoint: run/*\n"
 
     def measured(text=text):
-        assert vlaprof("sweep", write(text)).code == 0
+        assert vlaprof("sweep", write(text), "--keep-busy").code == 0
         return loads()
 
     assert measured() == ["step_2", "step_10"]
@@ -100,7 +102,7 @@ def test_a_cell_is_measured_again_when_any_of_its_own_code_changes():
     for changed, count in [(None, 1), ("unused.py", 0), ("model/layers.py", 1), ("policy.py", 1), ("robot.yaml", 1)]:
         if changed:
             Path(changed).write_text(Path(changed).read_text() + "\n# changed")
-        assert (vlaprof("sweep", write(BASE)).code, len(loads())) == (0, count)
+        assert (vlaprof("sweep", write(BASE), "--keep-busy").code, len(loads())) == (0, count)
 
 
 @pytest.mark.slow
@@ -125,7 +127,7 @@ def test_an_interrupted_sweep_leaves_no_server_and_goes_on_where_it_was(number):
         assert process.wait(30) in (128 + number, -signal.SIGKILL)
     wait_for(lambda: is_gone(pid), timeout_s=10)
     assert loads() == ["1", "2"]
-    cells = vlaprof("sweep", "sweep.yaml", "--json").json["cells"]
+    cells = vlaprof("sweep", "sweep.yaml", "--keep-busy", "--json").json["cells"]
     assert (loads(), [cell["reused"] for cell in cells]) == (["2", "3"], [True, False, False])
 
 
@@ -146,6 +148,7 @@ def test_an_interrupted_sweep_leaves_no_server_and_goes_on_where_it_was(number):
         ("launches: 1.000", "without a mark, as 1000"),
         (f"matrix: {{steps: {list(range(1, 41))}, requests: {list(range(1, 41))}}}", "limit is 1,000"),
         ("out: policy.py/x", "Cannot write"),
+        ("prometheus_file: metrics.txt", "only files that end in .prom"),
         ("api: openpi", "Give either"),
         ("matrix: {device: [cpu, gpu]}", "`device` is 'gpu'"),
         ("matrix: {precision: [fp32, --steps]}", "`precision` is '--steps'"),
@@ -216,7 +219,7 @@ def test_an_option_reaches_the_policy_as_typed():
 def test_a_sweep_that_is_run_again_with_another_budget_has_one_verdict():
     write_policy()
     for limit, verdict, stale in ((0.001, "misses M ≤ 0.001 GiB", "Within budget"), (9, "within budget", "is not met")):
-        vlaprof("sweep", write(f"{BASE}max_memory_gib: {limit}"))
+        vlaprof("sweep", write(f"{BASE}max_memory_gib: {limit}"), "--keep-busy")
         page = Path("records/sweep.html").read_text()
         assert f"{verdict}; warns of" in page and stale not in page and 'href="#record-' in page
 
@@ -252,14 +255,16 @@ def test_a_reused_record_is_judged_by_todays_rules(monkeypatch):
     file = write(BASE + "max_memory_gib: 9")
     # Its rules gave it an M of 8 GiB, which today's withhold. It is made to pass for this sweep's cell.
     old = json.loads((ROOT / "tests/released/format-2/records/ab-on-wsl-old.json").read_text())
-    old["cell"] = plan_cell(read_sweep(file).cells[0], OneDevice()).key
+    sweep = read_sweep(file)
+    earlier = EarlierRecords(sweep, LocalScheduler([]), keeps_busy=True)
+    old["cell"] = earlier.mark_of(plan_cell(sweep.cells[0], OneDevice()))
     old["policy"]["source_files"] = []
     old["weights"]["files"][0] |= {"path": str(weights), "sha256": sha256(weights)}
     old["id"] = content_id(old)
     Path("records").mkdir()
     Path("records/old.json").write_text(json.dumps(old))
 
-    result = vlaprof("sweep", file, "--json")
+    result = vlaprof("sweep", file, "--keep-busy", "--json")
     (cell,) = result.json["cells"]
     assert (cell["reused"], cell["record_id"], loads()) == (True, old["id"], [])
     assert (cell["summary"]["peak_memory_gib"], cell["meets_budgets"]) == (None, False)
