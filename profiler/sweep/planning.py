@@ -27,6 +27,12 @@ from vlaprof.profiler.sweep.fingerprints import interpreter_of
 from vlaprof.protocols.protocol import Protocol
 
 _SETTINGS_THAT_CHANGE_FIGURES = {key for key, setting in SETTINGS.items() if setting.changes_figures}
+# Any other setting enters a key only when it is not at its default, so that adding one leaves the keys as they are.
+_ALWAYS_IN_THE_KEY = {
+    "policy", "url", "api", "launch", "pid", "checkpoint", "options", "python", "shared_gpu", "protocol", "episodes",
+    "precision", "steps", "requests", "warmup", "rate", "robots", "link", "launches", "max_time", "breakdown",
+    "scoring",
+}  # fmt: skip
 _CONFIG_PATTERNS = ("*config*.json", "*config*.y*ml", "policy_*.json")
 
 
@@ -82,7 +88,8 @@ def _resolve(spec: Spec) -> _Workload:
 
 def _facts_that_change_figures(spec: Spec, workload: _Workload) -> dict[str, object]:
     """The contents of weights and code are not among them, since the record has their hashes."""
-    settings = spec.model_dump(include=_SETTINGS_THAT_CHANGE_FIGURES)
+    settings = spec.model_dump(include=_ALWAYS_IN_THE_KEY)
+    settings |= spec.model_dump(include=_SETTINGS_THAT_CHANGE_FIGURES, exclude_defaults=True)
     # The search for the most robots stops at this budget. Any other budget only judges the figures.
     if spec.robots == "auto" and spec.max_p95_ms is not None:
         settings["max_p95_ms"] = spec.max_p95_ms

@@ -1,5 +1,6 @@
 """With a stand-in for Ray. The tests among the peers use a real cluster."""
 
+import sys
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tests.support import write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import as_key
 from vlaprof.profiler.jobs.cluster import Node, RayScheduler, resources_for
+from vlaprof.profiler.jobs.environment import Interpreter
 from vlaprof.profiler.jobs.scheduler import Task
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.spec.run import Spec
@@ -23,6 +25,9 @@ class InlineRay:
     def remote(self, function):
         return RemoteFunction(function, self.error)
 
+    def get(self, calls):
+        return [call.done.result() for call in calls]
+
 
 class RemoteFunction:
     def __init__(self, function, error):
@@ -31,7 +36,7 @@ class RemoteFunction:
         self.done = Future()
 
     def options(self, **options):
-        return self
+        return RemoteFunction(self.function, self.error)
 
     def remote(self, *arguments):
         if self.error is None:
@@ -51,6 +56,16 @@ def run_on(ray, out="records"):
     RayScheduler(ray, [Node("a", 2, "Xeon")]).submit(task)
     (ending,) = endings
     return ending
+
+
+def test_the_environment_is_that_of_the_nodes_however_many_are_alike():
+    def environment(names, python=sys.executable):
+        scheduler = RayScheduler(InlineRay(), [Node(name, 2, "Xeon") for name in names])
+        return scheduler.describe_environment("cpu", Interpreter(python), Path.cwd())
+
+    of_one_node = environment("a")
+    assert "the package numpy" in of_one_node and environment("ab") == of_one_node
+    assert environment("a", python="missing/python") is None
 
 
 def test_what_a_cell_asks_of_a_cluster():
