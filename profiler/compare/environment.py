@@ -13,7 +13,7 @@ _MOST_NAMES_SHOWN = 6
 
 def environment_differences(old: Evidence, new: Evidence) -> list[str]:
     """Each is a phrase that can follow "They differ in"."""
-    differences = []
+    differences: list[str] = []
     if old.server.process_seen == new.server.process_seen:
         # Another release of vlaprof may have kept a shorter list of variables.
         is_one_release = old.versions.get("vlaprof") == new.versions.get("vlaprof")
