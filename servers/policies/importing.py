@@ -71,7 +71,7 @@ def _top_package(file: Path, relative_level: int, imported_by_name: Path | None)
             height += 1
         return folders[height]
     # Nothing marks the top, so it is the folder that `python -m` would start from.
-    roots = {Path(entry).resolve() for entry in [*sys.path, Path.cwd()]}
+    roots = {Path(entry).resolve() for entry in [*sys.path, "."]}
     for folder in folders[height:]:
         if not folder.name.isidentifier():
             break
