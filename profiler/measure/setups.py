@@ -52,12 +52,12 @@ def with_files(setup: Setup, inventory: Inventory, description: Description, wat
     overwritten = [Path(path) for path in description.overwritten_weights]
     inspection = Inspection(server.held_tensors, description.weights_are_exact, setup.policy.kind == "object")
     weights = inventory.count(reported, opened, overwritten, inspection)
-    if setup.policy.kind == "lerobot" and weights.never_opened:
+    if setup.policy.kind == "lerobot" and weights.never_opened():
         raise InputError(
             message(
                 "LeRobot did not load {checkpoint}, so the figures would not be of it. To measure it, name a whole "
                 "LeRobot checkpoint's folder as the policy. Otherwise leave it out of {--checkpoint}.",
-                checkpoint=weights.never_opened[0],
+                checkpoint=weights.never_opened()[0],
             )
         )
     used_paths = [file.path for file in opened.files] + [Path(path) for path in setup.runtime.module_files]

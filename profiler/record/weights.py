@@ -22,6 +22,8 @@ class WeightFile(Model):
 class SkippedFile(Model):
     path: str
     reason: str
+    is_an_unopened_checkpoint: bool = False
+    """It was named, and a server that was watched throughout did not load it."""
 
 
 class Weights(MayBeAbsent):
@@ -29,5 +31,6 @@ class Weights(MayBeAbsent):
     """Whether the server was seen to open these files, or they are those that were named."""
     files: list[WeightFile] = []
     skipped: list[SkippedFile] = []
-    never_opened: list[str] = []
-    """The checkpoints that were named, and that a server which was watched throughout did not load."""
+
+    def never_opened(self) -> list[str]:
+        return [file.path for file in self.skipped if file.is_an_unopened_checkpoint]

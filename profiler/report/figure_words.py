@@ -70,9 +70,10 @@ def _weights_note(record: Record) -> str | Message:
     summary, weights = record.summary, record.weights
     basis = "that the server was seen to load" if weights.basis == "observed" else "as declared"
     note = f"{count_of(len(weights.files), 'file')} {basis}"
-    if weights.skipped:
-        note += f", {len(weights.skipped)} skipped"
-    if weights.basis == "declared" and weights.never_opened:
+    skipped = len(weights.skipped) - len(weights.never_opened())
+    if skipped:
+        note += f", {skipped} skipped"
+    if weights.basis == "declared" and weights.never_opened():
         note += "; the server never opened them"
     elif weights.basis == "declared":
         note += "; loading was not seen, so any other weights are left out"

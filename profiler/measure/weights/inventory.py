@@ -86,7 +86,7 @@ class Inventory:
             observed = without_doubtful_engines(observed, named, reported)
             observed = self._cross_checked(observed, reported, loaded.unnamed_arrays, inspection)
             never_opened = _never_opened(self._checkpoints, opened) if saw_loading else []
-            return self._describe(observed, main=named[:1], basis="observed").changed(never_opened=never_opened)
+            return _with_unopened(self._describe(observed, main=named[:1], basis="observed"), never_opened)
         if not named:
             return Weights(basis="declared", absent_reason=_why_unnamed_weights_are_absent(observed))
         artifacts = group_into_artifacts(self._checkpoints, reported)
@@ -99,7 +99,7 @@ class Inventory:
                 )
         declared = self._cross_checked(declared, reported, (), inspection)
         never_opened = [str(path) for path in self._checkpoints or reported] if saw_loading else []
-        return self._describe(declared, main=artifacts[0], basis="declared").changed(never_opened=never_opened)
+        return _with_unopened(self._describe(declared, main=artifacts[0], basis="declared"), never_opened)
 
     def _cross_checked(
         self, selection: Selection, reported: Sequence[Path], unnamed_arrays: Collection[Path], inspection: Inspection
@@ -195,6 +195,15 @@ def _without_overwritten(observed: Selection, overwritten: Sequence[Path], named
 def _never_opened(checkpoints: Sequence[Path], opened: OpenedFiles) -> list[str]:
     opened_ids = {identity(file.status) for file in opened.files}
     return [str(path) for path in checkpoints if opened_ids.isdisjoint(_identities([path]))]
+
+
+def _with_unopened(weights: Weights, checkpoints: list[str]) -> Weights:
+    unopened = [
+        SkippedFile(path=path, reason="named, but never opened by the server", is_an_unopened_checkpoint=True)
+        for path in checkpoints
+    ]
+    others = [file for file in weights.skipped if file.path not in checkpoints]
+    return weights.changed(skipped=unopened + others)
 
 
 def _why_unnamed_weights_are_absent(observed: Selection) -> Reason:

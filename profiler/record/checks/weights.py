@@ -9,8 +9,8 @@ from vlaprof.profiler.record.schema import Evidence
 
 def weight_files(evidence: Evidence) -> Outcome:
     weights = evidence.weights
-    if weights.never_opened:
-        reasons = [because(Absence.CHECKPOINT_NEVER_OPENED, checkpoint=path) for path in weights.never_opened]
+    if weights.never_opened():
+        reasons = [because(Absence.CHECKPOINT_NEVER_OPENED, checkpoint=path) for path in weights.never_opened()]
         return Outcome("warn", all_of(reasons))
     if not weights.files:
         return skipped(Finding.NO_WEIGHT_FILES)

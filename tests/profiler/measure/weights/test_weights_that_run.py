@@ -149,7 +149,7 @@ def test_a_checkpoint_that_was_never_opened_is_named():
     write_weights(MODEL)
     write_weights("encoder/model.safetensors")
     assert check(measured(""), "weight_files")["status"] == "warn"
-    assert seen(opening(MODEL), "ck", "encoder").never_opened == [str(Path("encoder").absolute())]
+    assert seen(opening(MODEL), "ck", "encoder").never_opened() == [str(Path("encoder").absolute())]
 
 
 def test_a_running_server_is_known_by_what_it_maps_and_has_open():
