@@ -118,7 +118,7 @@ def test_a_d_that_todays_rules_withhold_is_not_ranked():
     record = make_record([200] * 200, name=UNIT, launch={"memory": of_the_device, "load_memory": of_the_device})
     assert record.summary.d_score
     # Earlier rules gave each side of an `ab` the whole device's memory.
-    old = record.changed(rules_version=2, pairing=Pairing(id="0", together=True))
+    old = record.changed(schema_version=2, rules_version=2, pairing=Pairing(id="0", together=True))
     save_record(old.changed(id=content_id(old.model_dump(mode="json"))))
     scorecard = card()
     assert (unit(scorecard).scores["D"], unit(scorecard).peak_memory_gib, scorecard.notes) == (None, None, [])
