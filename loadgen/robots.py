@@ -28,6 +28,7 @@ class Fleet:
         self._tickets = itertools.count()
         self._done: queue.SimpleQueue[SentRequest | BaseException] = queue.SimpleQueue()
         self._stopped = threading.Event()
+        self._untimed_by_robot = [0] * len(senders)
 
     def run(self) -> Generator[SentRequest, None, None]:
         """The robots go on until the last timed reply has come, so that it meets the same load as the rest."""
@@ -43,6 +44,10 @@ class Fleet:
             self._stopped.set()
         for thread in threads:
             thread.join()
+
+    def untimed_requests(self) -> int:
+        """Those that the robots sent before and after the timed ones."""
+        return sum(self._untimed_by_robot)
 
     def _start_robot(self, robot: int, start_s: float) -> threading.Thread:
         count = len(self._senders)
@@ -83,4 +88,6 @@ class Fleet:
                 late_ms = max(0.0, sent_s - due_s) * 1e3
                 own_delay_ms = max(0.0, sent_s - max(due_s, replied_s)) * 1e3
                 self._done.put(SentRequest(replace(sample, late_ms=late_ms), index, robot, own_delay_ms))
+            else:
+                self._untimed_by_robot[robot] += 1
             replied_s = time.perf_counter()

@@ -59,6 +59,11 @@ class FixedInputs:
         """Call it before the timed requests, with their number."""
         self.requests = requests
 
+    def timed_instructions(self) -> list[str]:
+        """The different ones that the timed requests will carry. Call it after `prepare`."""
+        episodes = math.ceil(self.requests / self.episode_requests)
+        return list(dict.fromkeys(self.instructions[:episodes]))
+
     def timed(self, index: int) -> Observation:
         """The user's frames are unaltered the first time round."""
         # Frames of the user's own are one request apart, whatever the horizon.

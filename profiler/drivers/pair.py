@@ -8,6 +8,7 @@ from vlaprof.common.errors import OutOfMemoryError
 from vlaprof.profiler.compare.comparability import read_names, require_alike
 from vlaprof.profiler.drivers.turns import Player, take_turns
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
+from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StoppedError
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.session import Session, measure_launch
 from vlaprof.profiler.record.absences import Absence
@@ -55,6 +56,15 @@ def measure_pair(old: Contender, new: Contender, may_fit_together: bool, rules: 
 
 
 def _together(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
+    for _ in range(MOST_TRIES - 1):
+        pair = _together_once(first, second, rules, progress)
+        if not isinstance(pair.error, StoppedError):
+            return pair
+        progress.note(MEASURING_AGAIN)
+    return _together_once(first, second, rules, progress)
+
+
+def _together_once(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
     sessions = {first.label: Session(first.subject, first.request(progress))}
     launches: dict[str, LaunchResult] = {}
     try:

@@ -17,6 +17,8 @@ from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 
 DEFAULT_MAX_TIME_S = 45.0
 _NARROW_SHARE = 0.05
+_PLENTY_OF_REQUESTS = 1500
+"""A workload that makes launches this long is not repeated beyond the time limit."""
 _STOCK_REQUESTS = 500
 """In each launch, where only their number is given, or the server cannot be launched again."""
 
@@ -65,6 +67,7 @@ def _next_request(
         progress,
         first=launches[0] if launches else None,
         requests=None if fixed_launches is None else _STOCK_REQUESTS,
+        may_round_up=True,
         robots=subject.spec.robots,
         number=len(launches),
         launches_to_come=max(0, (fixed_launches or LEAST_LAUNCHES) - ordinal),
@@ -78,6 +81,8 @@ def _is_enough(recording: Recording, launches: list[LaunchResult], has_time_for_
     summary = recording.draft(Measurement(launches)).summary
     if summary.latency_p95_ms is None:
         # A check withholds it, and more launches would not change that.
+        return True
+    if summary.timed_requests >= _PLENTY_OF_REQUESTS and not has_time_for_another:
         return True
     if len(launches) < LEAST_LAUNCHES or summary.timed_requests < LEAST_SCORED_REQUESTS:
         return False

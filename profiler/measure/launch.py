@@ -114,6 +114,8 @@ class LaunchRequest:
     """The same policy's first launch. This one is as long, and does not look again for what that one found out."""
     requests: int | None = None
     """For a first launch whose protocol gives no number. With None, the session chooses."""
+    may_round_up: bool = False
+    """Whether `requests` is raised, if need be, until every instruction or episode has its share."""
     robots: Robots = None
     must_show_a_backlog: bool = False
     """Whether the launch is lengthened, if need be, to tell whether its robots are served."""

@@ -18,7 +18,7 @@ from vlaprof.profiler.measure.sources.observations import Observations, open_obs
 from vlaprof.profiler.measure.sources.route import open_route
 from vlaprof.profiler.measure.sources.source import Source
 from vlaprof.profiler.measure.sources.traffic import choose_traffic, refuse_a_shared_queue, warmup_rate_hz
-from vlaprof.profiler.measure.warmup import choose_requests, warm_the_server_up
+from vlaprof.profiler.measure.warmup import choose_requests, meet_every_instruction, warm_the_server_up
 from vlaprof.profiler.record.readings import Launch
 from vlaprof.protocols.control import resolve
 
@@ -60,9 +60,12 @@ class Preparation:
         sender.client = route.first_client(sender.client)
         source = Source(sender, observations, traffic, route)
 
+        requests = self._settle_the_requests(source, startup_s=self._subject.clock.now_s() - began_s)
+        if self.setup.protocol.warmup:
+            spec = self._subject.spec
+            meet_every_instruction(sender, max(spec.timeout, spec.startup_timeout), self._request.progress)
         self._end_the_load_span(sender)
-        startup_s = self._subject.clock.now_s() - began_s
-        return Prepared(self._make_the_plan(source, origins, startup_s), greeting, source)
+        return Prepared(self._make_the_plan(source, origins, requests), greeting, source)
 
     def _wait_until_loaded(self) -> Greeting:
         server, progress = self.server, self._request.progress
@@ -138,15 +141,20 @@ class Preparation:
             sender.send_untimed()
         server.reset_peaks()
 
-    def _make_the_plan(self, source: Source, origins: Origins, startup_s: float) -> Plan:
-        observations, sender = source.observations, source.sender
+    def _settle_the_requests(self, source: Source, startup_s: float) -> int:
+        """Chooses the timed observations and makes them ready. Returns their number."""
+        inputs = source.observations.inputs
         requests = choose_requests(self.setup.protocol, self._request, source, startup_s)
-        replay = observations.make_ready(requests, sender, self._request.progress)
-        self.setup = replace(
-            self.setup,
-            protocol=self.setup.protocol.with_values(requests=requests),
-            workload=self.setup.workload.changed(robots=source.traffic.robots, replay=replay),
-        )
+        replay = source.observations.make_ready(requests, self._request.progress)
+        workload = self.setup.workload.changed(robots=source.traffic.robots, replay=replay)
+        if len(inputs.instructions) > 1:
+            workload = workload.changed(episode_requests=inputs.episode_requests)
+        protocol = self.setup.protocol.with_values(requests=requests)
+        self.setup = replace(self.setup, protocol=protocol, workload=workload)
+        return requests
+
+    def _make_the_plan(self, source: Source, origins: Origins, requests: int) -> Plan:
+        observations, sender = source.observations, source.sender
         if sender.reset_mode == "every_episode":
             self.readings = self.readings.changed(episode_requests=observations.episode_that_may_be_cut(requests))
         episode_ends = None

@@ -10,6 +10,7 @@ from vlaprof.profiler.measure.finishing import look_into_the_policy, read_the_fi
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.preparing import Preparation, Prepared
 from vlaprof.profiler.measure.processes.file_watch import FileWatch, WatchInTheWayError
+from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StopDetector, StoppedError
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.source import TimedSample
 from vlaprof.profiler.measure.timing import Timing
@@ -20,7 +21,16 @@ from vlaprof.profiler.record.readings import Launch
 def measure_launch(
     subject: Subject, request: LaunchRequest, check_the_plan: Callable[[Plan], None] = lambda _: None
 ) -> LaunchResult:
-    """A whole session. It raises nothing: the result has whatever cut it short."""
+    """A whole session, and a fresh one if we were stopped in it. It raises nothing: the result has any error."""
+    for _ in range(MOST_TRIES - 1):
+        result = _measure_once(subject, request, check_the_plan)
+        if not isinstance(result.error, StoppedError):
+            return result
+        request.progress.note(MEASURING_AGAIN)
+    return _measure_once(subject, request, check_the_plan)
+
+
+def _measure_once(subject: Subject, request: LaunchRequest, check_the_plan: Callable[[Plan], None]) -> LaunchResult:
     session = Session(subject, request)
     try:
         with closing(session):
@@ -40,6 +50,7 @@ class Session:
         self._subject = subject
         self._request = request
         self._resources = ExitStack()
+        self._stops = StopDetector()
         # Each of these is there from its phase on.
         self._preparation: Preparation | None = None
         self._prepared: Prepared | None = None
@@ -60,6 +71,7 @@ class Session:
             self._request.progress.note(f"{reason} It is started again, unwatched.")
             self._resources.close()
             self._prepared = self._start(watch.retired())
+        self._stops.raise_if_stopped()
         return self._prepared.plan
 
     def start_timing(self, other_side_pid: int | None = None) -> None:
@@ -67,7 +79,7 @@ class Session:
         assert self._prepared, "The session has not been prepared."
         self._request.progress.phase("Measuring")
         source, plan = self._prepared.source, self._prepared.plan
-        self._timing = Timing(self.server, source, plan.requests, self._request, other_side_pid)
+        self._timing = Timing(self.server, source, plan.requests, self._request, self._stops, other_side_pid)
         self._resources.callback(self._timing.close)
 
     def time(self, count: int) -> list[TimedSample]:
@@ -92,6 +104,7 @@ class Session:
             result = self._with_figures
             if self._request.first is None:
                 result = look_into_the_policy(result, self._subject, self._request, self.server, self._prepared)
+        self._stops.raise_if_stopped()
         self.close()
         result = recheck_the_memory(result, self.server)
         self._with_figures = result
@@ -102,7 +115,10 @@ class Session:
         return replace(self._with_figures or self._so_far(), error=error)
 
     def close(self) -> None:
-        self._resources.close()
+        try:
+            self._resources.close()
+        finally:
+            self._stops.close()
 
     def _start(self, watch: FileWatch) -> Prepared:
         server = self._resources.enter_context(self._subject.deployment.start(self._subject.log, watch))
@@ -129,6 +145,8 @@ class Session:
         try:
             yield
         except PolicyError as error:
+            # A timeout goes on running while we are stopped, and a server may drop a client that is silent.
+            self._stops.raise_if_stopped()
             if watch.denied_privileges and self._prepared is None:
                 raise WatchInTheWayError("The server needs privileges that a watched process cannot gain.") from error
             has_answered = bool(self._preparation.untimed)

@@ -6,6 +6,7 @@ from itertools import islice
 from vlaprof.loadgen.sender import Sample
 from vlaprof.profiler.measure.devices.sensors import SensorWatch
 from vlaprof.profiler.measure.launch import LaunchRequest
+from vlaprof.profiler.measure.processes.stops import StopDetector
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.source import Source, TimedSample
 from vlaprof.profiler.record.readings import Surroundings
@@ -17,13 +18,20 @@ _LEAST_READINGS = 6
 
 class Timing:
     def __init__(
-        self, server: Server, source: Source, requests: int, request: LaunchRequest, other_side_pid: int | None
+        self,
+        server: Server,
+        source: Source,
+        requests: int,
+        request: LaunchRequest,
+        stops: StopDetector,
+        other_side_pid: int | None,
     ) -> None:
         self.samples: list[TimedSample] = []
         self._server = server
         self._source = source
         self._requests = requests
         self._request = request
+        self._stops = stops
         server.probe.start_span()
         server.probe.sample(0)
         self._sensors = SensorWatch(server.target.gpu, server.pid, other_side_pid)
@@ -33,6 +41,7 @@ class Timing:
     def take(self, count: int) -> list[TimedSample]:
         taken_before = len(self.samples)
         for sample in islice(self._stream, count):
+            self._stops.raise_if_stopped()
             self.samples.append(sample)
             if self._is_a_reading_due():
                 self._read()
@@ -41,7 +50,7 @@ class Timing:
     def end(self) -> Surroundings:
         # Several robots still have requests under way, and this waits for them.
         next(self._stream, None)
-        return self._sensors.finish()
+        return self._sensors.finish().changed(untimed_requests=self._source.traffic.untimed_requests())
 
     def close(self) -> None:
         self._stream.close()

@@ -6,7 +6,7 @@ from statistics import median
 from vlaprof.loadgen.sender import Sender, warm_up
 from vlaprof.profiler.measure.launch import LaunchRequest
 from vlaprof.profiler.measure.processes.file_watch import OPEN_COST_MS, FileWatch, WatchInTheWayError
-from vlaprof.profiler.measure.progress import duration
+from vlaprof.profiler.measure.progress import Progress, duration
 from vlaprof.profiler.measure.sources.source import Source
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.protocol import Protocol
@@ -20,6 +20,8 @@ _LONG_RUN_S = 3600
 _REQUESTS_FOR_AN_ESTIMATE = 3
 _MOST_WATCH_SHARE = 0.01
 _HARMLESS_WATCH_MS = 0.1
+_MEETINGS = 3
+_MOST_INSTRUCTIONS_MET_AGAIN = 50
 
 
 def warm_the_server_up(
@@ -51,6 +53,30 @@ def warm_the_server_up(
     return is_steady
 
 
+def meet_every_instruction(sender: Sender, timeout_s: float, progress: Progress) -> None:
+    """An instruction's length is the one shape that varies between requests, and a new shape may be compiled for."""
+    instructions = sender.inputs.timed_instructions()
+    if instructions == sender.inputs.instructions[-1:]:
+        # The warm-up has had this one.
+        return
+    progress.phase("Warming up with every instruction")
+    sender.pace(None)
+    # A compiler may record a graph only when it meets a shape for the second or third time.
+    repeats = _MEETINGS if len(instructions) <= _MOST_INSTRUCTIONS_MET_AGAIN else 1
+    for done, instruction in enumerate(instructions):
+        # Some policies read the instruction only when an episode begins.
+        if sender.reset_mode != "never":
+            sender.reset()
+        for _ in range(repeats):
+            sender.reset_if_due()
+            observation = sender.inputs.warmup(len(sender.untimed))
+            observation["instruction"] = instruction
+            sender.send_untimed(timeout_s, observation)
+        progress.advance(done + 1, len(instructions))
+    if sender.reset_mode != "never":
+        sender.reset()
+
+
 def _require_a_harmless_watch(files_opened: int, warmup_ms: list[float]) -> None:
     if not warmup_ms:
         return
@@ -67,6 +93,8 @@ def stated_requests(protocol: Protocol, request: LaunchRequest) -> int | None:
 
 def choose_requests(protocol: Protocol, request: LaunchRequest, source: Source, startup_s: float) -> int:
     stated = stated_requests(protocol, request)
+    if stated and request.may_round_up and not protocol.requests and not request.first:
+        stated = source.observations.whole_rounds(stated)
     for_a_backlog = _LEAST_PERIODS * source.traffic.robots
     frames = source.observations.inputs.own_frames
     if stated is None:

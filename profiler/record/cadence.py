@@ -2,6 +2,7 @@
 
 import math
 
+from vlaprof.profiler.record.backlog import backlog_grows
 from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.schema import Cadence, Evidence, Interval, Pacing
 from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, percentile
@@ -29,7 +30,7 @@ def pacing(samples: Samples, rate_hz: float) -> Pacing:
         achieved_hz=achieved_hz,
         late_p95_ms=late_p95_ms,
         from_schedule_p95_ms=percentile(from_schedule_ms, 95),
-        kept=is_punctual and achieved_hz >= 0.98 * rate_hz,
+        kept=is_punctual and achieved_hz >= 0.98 * rate_hz and not backlog_grows(samples, rate_hz),
     )
 
 

@@ -37,6 +37,18 @@ class Finding(Enum):
     ALL_FRAMES_SENT = "All {frames} frames were sent, in order."
     FRAMES_LEFT_UNSENT = "Only the first {requests} of your {frames} frames were sent. Use {--requests} {frames}."
     EPISODES_SENT = "{observations} observations from {sent} of the {episodes} episodes were sent."
+    ONLY_THE_FIRST_EPISODES = (
+        "They were the first ones, so L95 leaves out any slower task that is stored later. Measure again."
+    )
+    EPISODES_SAMPLED = (
+        "They were spread over the dataset and its tasks, but the others may be slower. "
+        "To send them all, use {--requests} {requests}."
+    )
+    ALL_INSTRUCTIONS_SENT = "All {instructions} instructions were timed."
+    INSTRUCTIONS_LEFT_UNSENT = (
+        "Only the first {sent} of your {instructions} instructions were timed, since each lasts for an episode. "
+        "Use {--requests} {requests}."
+    )
     IMAGES_RESIZED = "The images of {cameras} were resized to the protocol's size."
 
     # The device and its other users
@@ -152,6 +164,7 @@ class Finding(Enum):
     WAIT_FOR_A_QUIET_HOST = "Other processes were using the CPU, so measure again when it is quiet."
     RAISE_THE_WARMUP = "If the policy is slow to settle, raise {--warmup}; a host that is busy at times does this too."
     LOOK_FOR_A_SLOWDOWN = "Look for heat, a growing history or a busy host."
+    EPISODES_MAY_DIFFER = "Those were different episodes, so the cause may be in the data."
     TOO_FEW_FOR_DRIFT = "It takes {least} requests in a launch to show a drift."
     NO_DRIFT = "The first and last quarters have the same median."
     DRIFTED = (
@@ -167,6 +180,10 @@ class Finding(Enum):
     # Schedules and several robots
     RATE_KEPT = "Requests kept to {rate_hz:g} Hz."
     FELL_BEHIND = "Requests fell behind {rate_hz:g} Hz. L95 is the round trip, and leaves out their wait to be sent."
+    BACKLOG_GREW = (
+        "At {rate_hz:g} Hz the robots ask for more than the server can do, so their wait keeps growing, and a longer "
+        "run would have a larger L95. Use fewer {--robots} or a lower {--rate}."
+    )
     LOAD_GENERATOR_KEPT_UP = (
         "The load generator sent 95% of the requests within {delay_ms:.1f} ms of when it could have."
     )
@@ -198,6 +215,9 @@ class Finding(Enum):
     NO_ENERGY_COUNTER = "Energy needs a GPU with NVML's energy counter, and 2 s or more of timed requests."
     ENERGY_OF_BOTH_SIDES = (
         "The two sides took turns, so the GPU's energy is not this side's alone. Measure it with `vlaprof run`."
+    )
+    ENERGY_OF_UNCOUNTED_REQUESTS = (
+        "The GPU's energy includes untimed requests of the robots, which this record did not count. Measure again."
     )
     NOT_PACED = "Requests were sent back to back. Pass {--rate} to send them on a schedule."
     NO_CONTROL_RATE = "The protocol has no control_hz."

@@ -103,6 +103,8 @@ class Surroundings(Model):
     """Of the whole GPU."""
     others_cpu_cores: float | None
     """What other processes and virtual machines took of the usable cores."""
+    untimed_requests: NonNegativeInt | None = None
+    """Several robots send some before and after the timed ones, inside this span. Null if they were not counted."""
 
 
 class Launch(Model):

@@ -126,6 +126,8 @@ class Replay(Model):
     """Of those that were replayed."""
     observations: int
     """The different ones that each launch sent."""
+    all_requests: int | None = None
+    """What it takes to send every episode once. Null in a record that replayed from the first episode on."""
     resized: list[str] = []
     """The cameras that were recorded at another size."""
 
@@ -186,6 +188,8 @@ class Workload(Model):
     """The user said that sharing the GPU is meant."""
     own_frames: int = 0
     """How many frames the user gave for a camera."""
+    episode_requests: int | None = None
+    """With generated observations and several instructions: the number of requests for which each lasts."""
     latency_is: str = ROUND_TRIP
 
 

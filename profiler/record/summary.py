@@ -112,11 +112,15 @@ def _energy_j(evidence: Evidence, latency: Measured) -> Measured:
     if evidence.device.kind == "cuda" and evidence.pairing and evidence.pairing.together:
         return because(Finding.ENERGY_OF_BOTH_SIDES)
     energies_j = []
+    requests = len(evidence.samples.request_ms)
     for launch in evidence.samples.launches:
         if launch.surroundings is None or launch.surroundings.energy_j is None:
             return because(Finding.NO_ENERGY_COUNTER)
+        if launch.surroundings.untimed_requests is None and evidence.workload.robots > 1:
+            return because(Finding.ENERGY_OF_UNCOUNTED_REQUESTS)
         energies_j.append(launch.surroundings.energy_j)
-    return math.fsum(energies_j) / len(evidence.samples.request_ms)
+        requests += launch.surroundings.untimed_requests or 0
+    return math.fsum(energies_j) / requests
 
 
 def _pacing(evidence: Evidence, latency: Measured) -> Pacing | Reason:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from vlaprof.profiler.record.backlog import own_work_ms
 from vlaprof.profiler.record.figures import number
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import RobotSearch
@@ -54,10 +55,11 @@ def robot_trials(record: Record) -> list[list[str]]:
 def slowest_observations(record: Record) -> list[list[str]]:
     """An observation counts with its fastest request, so that a moment's noise does not make it look slow."""
     replay, places = record.workload.replay, record.samples.places
-    if not replay or not places:
+    times_ms = _times_without_waiting_ms(record)
+    if not replay or not places or not times_ms:
         return []
     fastest_ms: dict[tuple[int, int], float] = {}
-    for place, request_ms in zip(places, record.samples.request_ms, strict=True):
+    for place, request_ms in zip(places, times_ms, strict=True):
         fastest_ms[place] = min(request_ms, fastest_ms.get(place, request_ms))
     slowest_first = sorted(fastest_ms, key=lambda place: fastest_ms[place], reverse=True)
     rows = [["Episode", "step", "ms"]]
@@ -66,8 +68,22 @@ def slowest_observations(record: Record) -> list[list[str]]:
     return rows
 
 
+def _times_without_waiting_ms(record: Record) -> list[float] | None:
+    """None where a request's own time cannot be told from its wait behind another robot's."""
+    if record.workload.robots == 1:
+        return record.samples.request_ms
+    return own_work_ms(record.samples)
+
+
 def describe_replay(record: Record) -> Iterator[str]:
+    replay, places = record.workload.replay, record.samples.places
+    if not replay or not places:
+        return
+    sent = len({episode for episode, _ in places})
+    yield f"Replayed {count_of(len(set(places)), 'observation')} from {sent} of {count_of(replay.episodes, 'episode')}."
     rows = slowest_observations(record)[1:]
     slowest = [f"{episode}, step {step} ({ms} ms)" for episode, step, ms in rows[:_SLOWEST_IN_A_SENTENCE]]
     if slowest:
         yield f"The slowest observations: {'; '.join(slowest)}."
+    else:
+        yield "This server does not say how long a request waited for others. One robot shows the slowest observations."

@@ -37,6 +37,11 @@ class Dataset(ABC):
     @abstractmethod
     def instructions(self, episode: int, steps: Sequence[int]) -> list[str] | None: ...
 
+    def task(self, episode: int) -> str:
+        """Episodes of one task have the same text. It is asked of every episode, so it must be cheap."""
+        instructions = self.instructions(episode, [0])
+        return instructions[0] if instructions else ""
+
 
 def library(name: str) -> Any:
     """Imports an optional dependency."""

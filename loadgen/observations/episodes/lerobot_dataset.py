@@ -42,6 +42,10 @@ class LeRobotEpisodes(Dataset):
     def instructions(self, episode: int, steps: Sequence[int]) -> list[str] | None:
         return [str(self._tasks[int(index.item())]) for index in self.rows(episode, "task_index", steps)]
 
+    def task(self, episode: int) -> str:
+        """From the dataset's index, so that no file is fetched for it."""
+        return str(self._episodes[episode].get("tasks", ""))
+
     def rows(self, episode: int, key: str, steps: Sequence[int]) -> Iterator[np.ndarray]:
         if self._features[key]["dtype"] == "video":
             return self._video_frames(self._episodes[episode], key, steps)

@@ -14,6 +14,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from PIL import Image
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.folders import cache_folder
+from vlaprof.loadgen.observations.episodes.choice import EpisodeChoice
 from vlaprof.loadgen.observations.episodes.dataset import channels_last
 from vlaprof.loadgen.observations.episodes.opening import Episodes
 from vlaprof.loadgen.observations.inputs import FixedInputs
@@ -51,6 +53,7 @@ class RecordedInputs(FixedInputs):
         self._spool: IO[bytes] | None = None
         self._spooled = range(0)
         self._texts: list[str] = []
+        self._lengths: dict[int, int] = {}
         self._lock = threading.Lock()
         self._size_bytes = sum(each.size_bytes for each in self.inputs.values())
         length = self._length(0)
@@ -71,24 +74,42 @@ class RecordedInputs(FixedInputs):
     def divide_into_episodes(self, executed: int, episode_steps: int) -> None:
         """The episodes have their own lengths. Untimed requests are reset as often as the first would be."""
         self.executed = executed
-        self.episode_requests = self.whole_episodes(1)
+        self.episode_requests = self._requests_in(0)
 
-    def whole_episodes(self, least_requests: int) -> int:
-        """The fewest requests from that number up that end with an episode, or else those of the whole dataset."""
-        count = 0
-        for episode in range(len(self.episodes.dataset.names)):
-            count += math.ceil(self._length(episode) / self.executed)
-            if count >= least_requests:
-                break
-        return count
+    def choice(self) -> EpisodeChoice:
+        requests = [self._requests_in(episode) for episode in range(len(self.episodes.dataset.names))]
+        return EpisodeChoice(requests, self._tasks)
 
     def prepare(self, requests: int, advance: Callable[[int, int], None]) -> None:
         self.requests = requests
-        self.places = list(itertools.islice(self._every_place(), requests))
+        episodes = self.choice().episodes_for(requests)
+        self.episode_requests = self._requests_in(episodes[0])
+        self.places = list(itertools.islice(self._places_in(episodes), requests))
         self._fill_spool(0, advance)
 
-    def _every_place(self) -> Iterator[Place]:
+    def timed_instructions(self) -> list[str]:
+        texts = []
+        for episode, places in itertools.groupby(self.places, lambda each: each.episode):
+            with self.episodes.reading(episode):
+                texts += self._instructions_at(episode, [place.step for place in places])
+        return list(dict.fromkeys(texts))
+
+    @cached_property
+    def _tasks(self) -> list[str]:
+        tasks = []
         for episode in range(len(self.episodes.dataset.names)):
+            with self.episodes.reading(episode):
+                if self._has_own_instructions:
+                    tasks.append(self._stated[episode % len(self._stated)])
+                else:
+                    tasks.append(self.episodes.dataset.task(episode))
+        return tasks
+
+    def _requests_in(self, episode: int) -> int:
+        return math.ceil(self._length(episode) / self.executed)
+
+    def _places_in(self, episodes: Sequence[int]) -> Iterator[Place]:
+        for episode in episodes:
             for step in range(0, self._length(episode), self.executed):
                 yield Place(episode, step)
 
@@ -165,15 +186,19 @@ class RecordedInputs(FixedInputs):
             raise InputError(f"Cannot keep the decoded episodes in {cache_folder()}: {error.strerror}.") from error
 
     def _length(self, episode: int) -> int:
-        with self.episodes.reading(episode):
-            return self.episodes.dataset.length(episode)
+        if episode not in self._lengths:
+            with self.episodes.reading(episode):
+                self._lengths[episode] = self.episodes.dataset.length(episode)
+        return self._lengths[episode]
+
+    def _instructions_at(self, episode: int, steps: Sequence[int]) -> list[str]:
+        recorded = None if self._has_own_instructions else self.episodes.dataset.instructions(episode, steps)
+        return recorded or [self._stated[episode % len(self._stated)]] * len(steps)
 
     def _decode(self, episode: int, steps: Sequence[int]) -> Iterator[tuple[_Arrays, str]]:
         with self.episodes.reading(episode):
-            own = self._stated[episode % len(self._stated)]
-            recorded = None if self._has_own_instructions else self.episodes.dataset.instructions(episode, steps)
             streams = {key: self._stream(episode, key, wanted, steps) for key, wanted in self.inputs.items()}
-            for text in recorded or [own] * len(steps):
+            for text in self._instructions_at(episode, steps):
                 yield {key: next(stream) for key, stream in streams.items()}, text
 
     def _stream(self, episode: int, key: str, wanted: Input, steps: Sequence[int]) -> Iterator[np.ndarray]:

@@ -8,13 +8,9 @@ from vlaprof.loadgen.observations.episodes.opening import Episodes
 from vlaprof.loadgen.observations.episodes.replay import Place, RecordedInputs
 from vlaprof.loadgen.observations.frames import cameras_in
 from vlaprof.loadgen.observations.inputs import FixedInputs
-from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.schema import Replay
-from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
-from vlaprof.protocols.protocol import Protocol, ResetMode
-
-_MOST_WAKING_REQUESTS = 3
+from vlaprof.protocols.protocol import MAX_REQUESTS, Protocol, ResetMode
 
 
 class Observations(ABC):
@@ -25,7 +21,11 @@ class Observations(ABC):
         """The length of a launch, where nobody gave one. `worthwhile` is what the time spent on starting justifies."""
 
     @abstractmethod
-    def make_ready(self, requests: int, sender: Sender, progress: Progress) -> Replay | None:
+    def whole_rounds(self, least: int) -> int:
+        """The fewest requests from that number up in which every task has its share."""
+
+    @abstractmethod
+    def make_ready(self, requests: int, progress: Progress) -> Replay | None:
         """Does whatever must not happen between timed requests. Returns what is replayed, if anything."""
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Observations(ABC):
 
     @abstractmethod
     def place(self, index: int) -> Place | None:
-        """Where in the recorded episodes a timed request's observation is from."""
+        """Where in the replayed episodes a timed request's observation is from."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -53,13 +53,19 @@ class Generated(Observations):
     def choose_requests(self, least: int, worthwhile: int, reset: ResetMode) -> int:
         frames = self.inputs.own_frames
         requests = max(least, worthwhile, frames)
-        if reset != "every_episode":
-            return requests
+        if reset != "every_episode" or len(self.inputs.instructions) > 1:
+            return self.whole_rounds(requests)
         episode = self.inputs.episode_requests
         episodes = max(1, round(requests / episode), math.ceil(frames / episode))
         return episodes * episode
 
-    def make_ready(self, requests: int, sender: Sender, progress: Progress) -> None:
+    def whole_rounds(self, least: int) -> int:
+        instructions = len(self.inputs.instructions)
+        if instructions == 1:
+            return least
+        return _rounded_up(least, instructions * self.inputs.episode_requests)
+
+    def make_ready(self, requests: int, progress: Progress) -> None:
         self.inputs.prepare(requests, progress.advance)
 
     def must_stay_in_order(self, reset: ResetMode) -> bool:
@@ -80,25 +86,28 @@ class Replayed(Observations):
 
     def __init__(self, protocol: Protocol, episodes: Episodes) -> None:
         self.inputs = RecordedInputs(protocol, episodes)
-        self._waking_requests = min(_MOST_WAKING_REQUESTS, protocol.warmup)
+        self._numbers: dict[int, int] = {}
+        """From an episode's number in the dataset to its number among those that are replayed."""
 
     def choose_requests(self, least: int, worthwhile: int, reset: ResetMode) -> int:
         """The machine's speed plays no part, so that two runs replay the same observations."""
-        one_round = self.inputs.whole_episodes(LEAST_SCORED_REQUESTS)
-        return one_round * math.ceil(least / one_round)
+        return self.whole_rounds(least)
 
-    def make_ready(self, requests: int, sender: Sender, progress: Progress) -> Replay:
+    def whole_rounds(self, least: int) -> int:
+        return _rounded_up(least, self.inputs.choice().requests_in_a_round())
+
+    def make_ready(self, requests: int, progress: Progress) -> Replay:
         progress.phase("Decoding the episodes")
         inputs = self.inputs
         inputs.prepare(requests, progress.advance)
-        # The device has been idle meanwhile.
-        for _ in range(self._waking_requests):
-            sender.send_untimed()
+        replayed = sorted({place.episode for place in inputs.places})
+        self._numbers = {episode: number for number, episode in enumerate(replayed)}
         names = inputs.episodes.dataset.names
         return Replay(
             episodes=len(names),
-            names=names[: inputs.places[-1].episode + 1],
+            names=[names[episode] for episode in replayed],
             observations=len(inputs.places),
+            all_requests=inputs.choice().all_requests,
             resized=inputs.resized(),
         )
 
@@ -111,10 +120,15 @@ class Replayed(Observations):
         return first_episode if requests < first_episode else None
 
     def place(self, index: int) -> Place:
-        return self.inputs.place(index)
+        episode, step = self.inputs.place(index)
+        return Place(self._numbers[episode], step)
 
     def close(self) -> None:
         self.inputs.close()
+
+
+def _rounded_up(least: int, one_round: int) -> int:
+    return min(MAX_REQUESTS, one_round * math.ceil(least / one_round))
 
 
 def open_observations(protocol: Protocol) -> Observations:

@@ -28,6 +28,10 @@ class Traffic(ABC):
     def send(self, sender: Sender, route: Route, requests: int, seed: int) -> Generator[SentRequest, None, None]:
         """Once it is exhausted, no request is under way."""
 
+    def untimed_requests(self) -> int:
+        """How many `send` has sent besides those that it gave."""
+        return 0
+
 
 @dataclass(frozen=True)
 class OneRobot(Traffic):
@@ -41,11 +45,14 @@ class OneRobot(Traffic):
             yield SentRequest(next(samples), index)
 
 
-@dataclass(frozen=True)
 class SeveralRobots(Traffic):
     rate_hz: float
-    robots: int
     is_in_order = False
+
+    def __init__(self, rate_hz: float, robots: int) -> None:
+        self.rate_hz = rate_hz
+        self.robots = robots
+        self._fleet: Fleet | None = None
 
     def send(self, sender: Sender, route: Route, requests: int, seed: int) -> Generator[SentRequest, None, None]:
         # The fleet keeps each robot's schedule itself.
@@ -53,7 +60,11 @@ class SeveralRobots(Traffic):
         senders = [sender]
         for _ in range(self.robots - 1):
             senders.append(Sender(route.another_client(), sender.inputs, sender.clock, sender.timeout_s))
-        yield from Fleet(senders, self.rate_hz, requests, seed).run()
+        self._fleet = Fleet(senders, self.rate_hz, requests, seed)
+        yield from self._fleet.run()
+
+    def untimed_requests(self) -> int:
+        return self._fleet.untimed_requests() if self._fleet else 0
 
 
 def rate_of_each_robot_hz(

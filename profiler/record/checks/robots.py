@@ -2,6 +2,7 @@
 
 from statistics import median
 
+from vlaprof.profiler.record.backlog import backlog_grows
 from vlaprof.profiler.record.cadence import pacing
 from vlaprof.profiler.record.checks.outcome import Outcome, TimedLaunch, fail, passed, skipped, warn
 from vlaprof.profiler.record.findings import Finding
@@ -20,6 +21,8 @@ def rate(evidence: Evidence) -> Outcome | None:
         return skipped()
     if pacing(evidence.samples, rate_hz).kept:
         return passed(Finding.RATE_KEPT, rate_hz=rate_hz)
+    if backlog_grows(evidence.samples, rate_hz):
+        return warn(Finding.BACKLOG_GREW, rate_hz=rate_hz)
     return warn(Finding.FELL_BEHIND, rate_hz=rate_hz)
 
 

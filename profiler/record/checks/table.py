@@ -32,6 +32,7 @@ RULES = {
     "settings": Rule(workload.settings),
     "policy": Rule(workload.policy),
     "frames": Rule(workload.frames),
+    "instructions": Rule(workload.instructions),
     "device": Rule(machine.device),
     "environment": Rule(machine.environment),
     "gpu_sharing": Rule(machine.gpu_sharing),

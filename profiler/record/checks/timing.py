@@ -36,6 +36,8 @@ def drift(evidence: Evidence, launch: TimedLaunch) -> Outcome:
         return passed(Finding.NO_DRIFT)
     if host_was_busy(evidence, launch):
         advice = Finding.WAIT_FOR_A_QUIET_HOST
+    elif evidence.workload.replay and len(evidence.workload.replay.names) > 1:
+        advice = Finding.EPISODES_MAY_DIFFER
     elif last_ms > first_ms:
         advice = Finding.LOOK_FOR_A_SLOWDOWN
     else:

@@ -1,5 +1,7 @@
 """Checks that the run finished, and on what the policy was given."""
 
+import math
+
 from vlaprof.profiler.record.checks.outcome import Outcome, fail, passed, skipped, warn
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.reasons import all_of, because
@@ -57,7 +59,27 @@ def episodes(evidence: Evidence) -> Outcome | None:
     sent = because(
         Finding.EPISODES_SENT, observations=replay.observations, sent=len(replay.names), episodes=replay.episodes
     )
+    doubts = []
+    if replay.all_requests is None:
+        if len(replay.names) < replay.episodes:
+            doubts.append(because(Finding.ONLY_THE_FIRST_EPISODES))
+    elif len(replay.names) < replay.episodes and replay.observations < replay.all_requests:
+        doubts.append(because(Finding.EPISODES_SAMPLED, requests=replay.all_requests))
     if replay.resized:
-        resized = because(Finding.IMAGES_RESIZED, cameras=" and ".join(replay.resized))
-        return Outcome("warn", all_of([sent, resized]))
+        doubts.append(because(Finding.IMAGES_RESIZED, cameras=" and ".join(replay.resized)))
+    if doubts:
+        return Outcome("warn", all_of([sent, *doubts]))
     return Outcome("pass", sent)
+
+
+def instructions(evidence: Evidence) -> Outcome | None:
+    episode_requests = evidence.workload.episode_requests
+    if not episode_requests:
+        return None
+    stated = len(evidence.protocol.instructions())
+    sent = math.ceil((evidence.protocol.requests or 0) / episode_requests)
+    if sent < stated:
+        return warn(
+            Finding.INSTRUCTIONS_LEFT_UNSENT, sent=sent, instructions=stated, requests=stated * episode_requests
+        )
+    return passed(Finding.ALL_INSTRUCTIONS_SENT, instructions=stated)
