@@ -9,7 +9,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
-from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, shortened
+from vlaprof.common.errors import ConnectionLostError, NoReplyError, PolicyError, WrongApiError, quoted
+from vlaprof.common.messages import message
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
 from vlaprof.loadgen.endpoint import TOKEN_VARIABLE, Endpoint
 
@@ -41,7 +42,9 @@ class WebSocket:
         except (ConnectionClosed, OSError) as error:
             if isinstance(error.__cause__, BlockingIOError):
                 raise NoReplyError(f"The server did not take the request within {timeout_s:.4g} s.") from error
-            raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
+            raise ConnectionLostError(
+                message("The server dropped the connection ({cause}).", cause=quoted(str(error)))
+            ) from error
 
     def _limit_sending(self, timeout_s: float) -> None:
         """The library has no timeout for sending, and a server that reads nothing would block it for ever."""
@@ -59,13 +62,17 @@ class WebSocket:
         except ConnectionClosed as error:
             if _we_refused_a_large_reply(error):
                 raise oversized_reply() from error
-            raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
+            raise ConnectionLostError(
+                message("The server dropped the connection ({cause}).", cause=quoted(str(error)))
+            ) from error
 
     def exchange(self, payload: bytes | str, timeout_s: float) -> bytes | str:
         # Most of these APIs have no request ids, so one extra frame would answer every later request early.
         with suppress(NoReplyError):
             unasked = self.receive(timeout_s=0)
-            raise WrongApiError(f"The server sent a frame that answers no request: {shortened(repr(unasked[:5000]))}.")
+            raise WrongApiError(
+                message("The server sent a frame that answers no request: {frame}.", frame=quoted(repr(unasked[:5000])))
+            )
         self.send(payload, timeout_s)
         return self.receive(timeout_s)
 
@@ -101,7 +108,9 @@ class ZeroMq:
         try:
             self._socket.send(payload, zmq.NOBLOCK, copy=False)
         except zmq.ZMQError as error:
-            raise ConnectionLostError(f"The server dropped the connection ({error}).") from error
+            raise ConnectionLostError(
+                message("The server dropped the connection ({cause}).", cause=quoted(str(error)))
+            ) from error
         ready = dict(self._poller.poll(int(timeout_s * 1e3)))
         if self._socket in ready:
             return self._socket.recv_multipart()[0]

@@ -16,9 +16,9 @@ from vlaprof.common.errors import (
     OutOfMemoryError,
     PolicyError,
     WrongApiError,
-    shortened,
+    quoted,
 )
-from vlaprof.common.messages import Message
+from vlaprof.common.messages import Message, message
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
 from vlaprof.loadgen.endpoint import TOKEN_VARIABLE
 from vlaprof.loadgen.transport import DirectTransport, Parts
@@ -115,15 +115,17 @@ def _read_body(response: httpx.Response) -> bytes:
 
 
 def _error_from_reply(status_code: int, body: bytes) -> PolicyError:
-    text = f"The server answered HTTP {status_code}: {shortened(body.decode(errors='replace'))}"
+    text = message(
+        "The server answered HTTP {code}: {body}", code=status_code, body=quoted(body.decode(errors="replace"))
+    )
     if status_code in (401, 403):
-        return PolicyError(f"{text} If it wants a token, set {TOKEN_VARIABLE}.")
+        return PolicyError(message("{text} If it wants a token, set {variable}.", text=text, variable=TOKEN_VARIABLE))
     fields = _json_object(body)
     report = _error_report(fields)
     if report is not None:
         return _reported_error(status_code, report)
     if "error" in fields:
-        return HttpStatusError(status_code, shortened(str(fields["error"])))
+        return HttpStatusError(status_code, quoted(str(fields["error"])))
     if status_code in (404, 405, 426):
         return WrongApiError(text)
     return HttpStatusError(status_code, text)
@@ -149,7 +151,7 @@ def _error_report(fields: dict[str, Any]) -> ErrorReport | None:
 def _reported_error(status_code: int, report: ErrorReport) -> PolicyError:
     text: str | Message = report.message
     if len(str(text)) > _LONGEST_REPORTED_MESSAGE:
-        text = shortened(str(text))
+        text = quoted(str(text))
     if report.kind == "out_of_memory":
         return OutOfMemoryError(text)
     return HttpStatusError(status_code, text)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from vlaprof.common.errors import PolicyError, shortened
+from vlaprof.common.errors import PolicyError, quoted
 from vlaprof.common.messages import message
 from vlaprof.loadgen.client import Reply
 from vlaprof.loadgen.http import HttpConnection
@@ -42,8 +42,10 @@ class KServeClient:
         try:
             decoded = wire.decode("outputs", memoryview(reply.body), reply.headers.get(wire.HEADER_LENGTH))
         except wire.WireError as error:
-            quoted = shortened(reply.body.decode(errors="replace"))
-            raise PolicyError(f"The server's reply is not valid ({error}): {quoted}") from error
+            body = quoted(reply.body.decode(errors="replace"))
+            raise PolicyError(
+                message("The server's reply is not valid ({why}): {body}", why=error, body=body)
+            ) from error
         stage_ms, cuda_stage_ms = _stage_times_ms(decoded.header.get("parameters"))
         return Reply(
             actions=self._actions(decoded.tensors),

@@ -206,7 +206,7 @@ def _source_of(key: str, asked: Protocol, description: Description, fallback: So
         name = "the state" if key == "state_dim" and asked.state else key
         raise PolicyError(
             f"A setting was not applied: {name} was to be {_show(wanted)}, and the policy reports "
-            f"{_show(reported)}. Leave it out to measure the policy as it is."
+            f"{_show(reported)}. To measure the policy as it is, leave that setting out, or the preset that has it."
         )
     return "reported"
 
@@ -253,10 +253,13 @@ def _horizon_of_length(resolved: Resolved, action_count: int) -> str:
     # Only a horizon that the policy itself reports explains a shorter reply. A declared one may have been ignored.
     elif executed is None and action_count < predicted and resolved.sources["prediction_horizon"] == "reported":
         return "execution_horizon"
+    keys = "prediction_horizon"
+    if executed is not None and action_count < executed:
+        keys = "prediction_horizon and execution_horizon"
     raise PolicyError(
         f"A setting was not applied: a reply holds {action_count} action(s), and the policy or protocol has "
         f"prediction_horizon {predicted or 'unstated'} and execution_horizon {executed or 'unstated'}. "
-        "Set one of them to the number that the policy returns."
+        f"Set {keys} to {action_count} wherever it is stated: in the protocol, or in describe()."
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -136,6 +137,26 @@ def test_give_the_robots_a_rate(flags, text):
     run = ("run", write_policy(infer=MODEL), *CPU, "--requests", 10, "--warmup", 2, "--robots", 2)
     assert "give --rate, or control_hz" in vlaprof(*run).text
     assert measured(*run, *flags, *protocol(text))["workload"]["rate_hz"] == 10
+
+
+@pytest.mark.parametrize("returned", [3, 12, 30])
+def test_set_a_horizon_to_the_length_of_a_reply(returned):
+    def run(horizons):
+        text = "".join(f"{key}: {value}\n" for key, value in horizons.items())
+        return "run", write_policy(infer=f"return np.ones(({returned}, 7))"), *QUICK, *protocol(text)
+
+    horizons = {"prediction_horizon": 16, "execution_horizon": 8}
+    *keys, _, length = advised(vlaprof(*run(horizons)).text, r"Set ([a-z_ ]+ to \d+)")
+    horizons |= {key: length for key in keys if key != "and"}
+    assert measured(*run(horizons))["protocol"]["prediction_horizon"] == returned
+
+
+@pytest.mark.slow
+def test_install_into_an_environment_that_has_no_pip():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    result = vlaprof("run", write_policy(), *QUICK, "--python", "bare/bin/python")
+    (line,) = re.findall(r"Install with: (.* -m pip install)", result.text)
+    subprocess.run(f"{line} --help", shell=True, check=True, capture_output=True)
 
 
 # How long a run is

@@ -153,7 +153,9 @@ def _footage(frames: str | None, name: str, camera: Camera, source: np.random.PC
     if frames and Path(frames, name).exists():
         raise InputError(
             message(
-                "A folder of frames holds 8-bit RGB, and the camera '{name}' does not. Use {--episodes}.", name=name
+                "A folder of frames holds 8-bit RGB, and the camera '{name}' does not. Take `frames` out of the "
+                "protocol, and give recordings with {--episodes}.",
+                name=name,
             )
         )
     return GeneratedFootage(camera, source)

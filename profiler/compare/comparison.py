@@ -85,7 +85,8 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
 
     sentences: list[str | Message] = [*explanation.describe_figures(judgement, rules)]
     if judgement.verdict == "cannot_tell" and "actions" not in worse:
-        sentences.append(explanation.what_would_settle(judgement, rules, launches))
+        is_attached = "server" in (old.policy.kind, new.policy.kind)
+        sentences.append(explanation.what_would_settle(judgement, rules, launches, is_attached))
     sentences += explanation.describe_memory(old, new, judgement, is_comparable=changes[M.key].missing is None)
     sentences = _with_a_sentence_on_the_actions(sentences, known_actions, rules)
     sentences.append(explanation.describe_differences(old, new, differences))

@@ -75,7 +75,7 @@ def describe_figures(judgement: Judgement, rules: Rules) -> Iterator[str]:
     yield f"NEW is {' and '.join(changes)}, and the limit is {rules.tolerance:g}%."
 
 
-def what_would_settle(judgement: Judgement, rules: Rules, launches: int) -> str | Message:
+def what_would_settle(judgement: Judgement, rules: Rules, launches: int, is_attached: bool) -> str | Message:
     ratio = judgement.ratios[rules.stat]
     if None in ratio.interval and not judgement.paired:
         return message("Measure both with {--requests} {least} or more.", least=LEAST_SCORED_REQUESTS)
@@ -83,6 +83,11 @@ def what_would_settle(judgement: Judgement, rules: Rules, launches: int) -> str 
     needed = _launches_needed(ratio, gap, launches)
     if judgement.paired:
         return _what_would_settle_pairs(needed, launches, rules)
+    if is_attached:
+        return message(
+            "Measure both with {--launch} COMMAND and {--launches} {count}, which starts each server that many times.",
+            count=needed or max(_USUAL_LAUNCHES_ADVISED, 2 * launches),
+        )
     if ratio.host_margin < gap and (needed is not None or launches <= 2):
         return message(
             "Measure both with {--launches} {count}, or in turns with `vlaprof ab`.",

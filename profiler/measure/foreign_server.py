@@ -103,7 +103,7 @@ def _launched(
         api.endpoint.connect(spec.timeout).close()
         raise InputError(
             message(
-                "Something already listens at {origin}. Stop it, or measure it with {--pid}.",
+                "Something already listens at {origin}. Stop it, or measure it with {--pid} in place of {--launch}.",
                 origin=api.endpoint.origin,
             )
         )

@@ -118,7 +118,7 @@ class Finding(Enum):
     )
     REPLIES_FROM_A_CACHE = (
         "The policy ran its model only the first time that it saw each of your frames, and then answered from a "
-        "cache. Give it at least as many different frames as there are requests, or leave out `frames`."
+        "cache. Turn the cache off, or leave out `frames`, so that no two requests are alike."
     )
     REPLIES_REPEATED = (
         "{repeats} of {requests} replies repeated the one before, though the observations differed. "

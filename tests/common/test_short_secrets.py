@@ -104,3 +104,9 @@ def test_a_password_in_a_fault(where, code, said):
     assert result.code == 3 and said in result.text
     for record in Path("records").glob("*.json"):
         assert said in json.loads(record.read_text())["fault"]
+
+
+def test_a_password_that_is_one_of_our_words():
+    policy = write_policy(load="raise ValueError(settings.options['password'])")
+    result = vlaprof("run", policy, *QUICK, "--option", "password=failed")
+    assert f"The policy failed while loading: ValueError: {REDACTED}" in result.text

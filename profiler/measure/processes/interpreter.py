@@ -67,7 +67,7 @@ def find_interpreter(named: str | None, kind: PolicyKind) -> str:
     python = _locate(named) if named else sys.executable
     needs = {**_SERVER_NEEDS, **_POLICY_NEEDS[kind]}
     try:
-        version, missing = json.loads(_probe(python, tuple(needs)).splitlines()[-1])
+        version, missing = json.loads(_probe(python, (*needs, "pip")).splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         raise InputError(
             message("{python} does not run as Python 3.10 or later. Check {--python}.", python=python)
@@ -82,9 +82,12 @@ def find_interpreter(named: str | None, kind: PolicyKind) -> str:
                 python=python,
             )
         )
-    if missing:
-        packages = ["pydantic>=2" if name == "pydantic" else needs[name] for name in missing]
+    packages = ["pydantic>=2" if name == "pydantic" else needs[name] for name in missing if name != "pip"]
+    if packages:
         install = shlex.join([python, "-m", "pip", "install", *packages])
+        # An environment that uv made has no pip.
+        if "pip" in missing:
+            install = f"{shlex.join([python, '-m', 'ensurepip'])} && {install}"
         raise InputError(f"The server's Python lacks {', '.join(packages)}. Install with: {install}")
     return python
 

@@ -35,7 +35,6 @@ _ANY_HOME = re.compile(
 _AFTER_AN_ESCAPE = r"(?<=%[0-9A-F]{2})|(?<=\\[nrt])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
 _SHORTEST_UNLIKELY_BY_CHANCE = 4
 # A short secret may be one of our own words or figures too, so it is looked for only in what is quoted.
-_SHORTEST_IN_PROSE = 4
 _SHORTEST_ANYWHERE = 8
 
 
@@ -65,7 +64,7 @@ class Redactor:
         self._secrets = _spellings_longest_first(secrets)
         self._assignment = _assignment_pattern(secret_options)
 
-    def hide(self, text: str, shortest: int = _SHORTEST_IN_PROSE) -> str:
+    def hide(self, text: str, shortest: int = _SHORTEST_ANYWHERE) -> str:
         """Hides secrets in a message or a log, whose paths must stay usable.
 
         A known secret of fewer than `shortest` characters is hidden only where it follows its name, or in
@@ -88,7 +87,7 @@ class Redactor:
         if isinstance(value, list):
             return [self.publish(item) for item in value]
         if isinstance(value, str):
-            return _without_homes(self.hide(value, _SHORTEST_ANYWHERE))
+            return _without_homes(self.hide(value))
         return value
 
     def hide_in_reported(self, value: Any) -> Any:
