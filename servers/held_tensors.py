@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,15 @@ _LEAST_LOOSE_ELEMENTS = 256
 
 def list_held_tensors() -> HeldTensors:
     """This takes time and memory, so the figures must have been read."""
+    try:
+        return _list_held_tensors()
+    # A policy's own classes may be half built or override how they are walked, which must not cost the run.
+    except Exception:
+        traceback.print_exc()
+        return HeldTensors(hides_some=True)
+
+
+def _list_held_tensors() -> HeldTensors:
     gc.unfreeze()
     gc.collect()
     things = gc.get_objects()
@@ -23,15 +33,11 @@ def list_held_tensors() -> HeldTensors:
     hides_some = False
     loose = list(_arrays_in(things))
     torch = sys.modules.get("torch")
-    if torch:
+    if torch and hasattr(torch, "nn"):
         modules = _of_type(things, torch.nn.Module)
         in_modules: set[int] = set()
-        try:
-            counts.update(_module_tensors(modules, in_modules))
-            hides_some = any(_hides_tensors(module, torch) for module in modules)
-        # A policy's own module may be half built, or may override how it is walked.
-        except Exception:
-            hides_some = True
+        counts.update(_module_tensors(modules, in_modules))
+        hides_some = any(_hides_tensors(module, torch) for module in modules)
         loose += [tensor for tensor in _of_type(things, torch.Tensor) if id(tensor) not in in_modules]
     for tensor in loose:
         shape = _shape_of(tensor)
@@ -46,7 +52,7 @@ def list_held_tensors() -> HeldTensors:
 
 def _of_type(things: list[Any], wanted: type) -> list[Any]:
     # `isinstance` would ask each thing for its class, which wakes lazy proxies.
-    types = {each for each in set(map(type, things)) if wanted in type.mro(each)}
+    types = {each for each in set(map(type, things)) if type.__subclasscheck__(wanted, each)}
     return [thing for thing in things if type(thing) in types]
 
 
