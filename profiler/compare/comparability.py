@@ -10,7 +10,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message
 from vlaprof.common.validation import suggest
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import Device, Evidence, Host, Workload
+from vlaprof.profiler.record.schema import Device, Evidence, Host, Replay, Workload
 from vlaprof.protocols import protocol as protocols
 
 _ALIASES = {
@@ -82,11 +82,19 @@ def _arrays(protocol: protocols.Protocol) -> str | None:
 def _inputs(measured: Circumstances) -> str:
     digest = (measured.workload.inputs_sha256 or "")[:12]
     if measured.protocol.episodes:
-        replay = measured.workload.replay
-        return f"{replay.observations if replay else 'no'} observations of the episodes {digest}"
+        return f"{_replayed(measured.workload.replay)} of the episodes {digest}"
     if measured.protocol.frames:
         return f"frames {digest}"
     return f"seed {measured.protocol.seed}"
+
+
+def _replayed(replay: Replay | None) -> str:
+    if replay is None:
+        return "no observations"
+    if len(replay.names) == replay.episodes:
+        return f"{replay.observations} observations"
+    choice = hashlib.sha256(json.dumps(sorted(replay.names)).encode()).hexdigest()[:6]
+    return f"{replay.observations} observations (choice {choice})"
 
 
 def _device(measured: Circumstances) -> str:

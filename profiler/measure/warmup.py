@@ -16,6 +16,7 @@ _LEAST_CHOSEN_REQUESTS = math.ceil(LEAST_SCORED_REQUESTS / LEAST_LAUNCHES)
 _MOST_WORTHWHILE_REQUESTS = 500
 _LEAST_PERIODS = 20
 """A backlog takes some periods of each robot's schedule to show."""
+_LEAST_TO_SHOW_STEADINESS = 14
 _LONG_RUN_S = 3600
 _REQUESTS_FOR_AN_ESTIMATE = 3
 _MOST_WATCH_SHARE = 0.01
@@ -28,8 +29,10 @@ def warm_the_server_up(
     sender: Sender, protocol: Protocol, rate_hz: float | None, watch: FileWatch, request: LaunchRequest
 ) -> bool:
     """Returns whether latency became steady."""
-    least_requests = protocol.warmup
     sent_before = len(sender.untimed)
+    # The probes have warmed the server too, though they cannot show that it is steady.
+    probes = sent_before - 1
+    least_requests = max(protocol.warmup - probes, min(protocol.warmup, _LEAST_TO_SHOW_STEADINESS))
     opens_before = watch.calls_seen
     timed_requests = (stated_requests(protocol, request) or _LEAST_CHOSEN_REQUESTS) * (1 + request.launches_to_come)
 

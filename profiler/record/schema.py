@@ -278,7 +278,7 @@ class Evidence(Model):
     scoring: Scoring
     command: list[str]
     cell: str | None = None
-    """For a sweep's record: a hash of its cell's settings, code and device."""
+    """For a sweep's record: a hash of its cell's settings and device, then a dot and a hash of its environment."""
     pairing: Pairing | None = None
     breakdown: Breakdown | None = None
     robot_search: RobotSearch | None = None

@@ -84,7 +84,7 @@ def test_two_real_servers_take_turns_and_the_idle_one_is_stopped():
     load += "open('pid' + settings.options['mib'], 'w').write(str(os.getpid()))"
     infer = """
         import psutil
-        if self.calls == 10:
+        if self.calls == 16:
             other = "pid" + {"0": "200", "200": "0"}[self.settings.options["mib"]]
             assert psutil.Process(int(open(other).read())).status() == "stopped"
         time.sleep(0.005)
