@@ -198,3 +198,5 @@ def describe_checks(label: str, stored: Record, today: Record) -> Iterator[str]:
     names = [check.name for check in (*stored.checks, *today.checks) if check.status in ("warn", "fail")]
     if names:
         yield f"{label} has checks that did not pass: {', '.join(dict.fromkeys(names))}."
+    for path in today.weights.never_opened():
+        yield f"{label} never opened its checkpoint {path}, so this says nothing about those weights."
