@@ -59,6 +59,10 @@ class FixedInputs:
         """Call it before the timed requests, with their number."""
         self.requests = requests
 
+    def most_ready_at_once(self) -> int | None:
+        """How many of the prepared observations can be held, or None if all of them can."""
+        return None
+
     def timed_instructions(self) -> list[str]:
         """The different ones that the timed requests will carry. Call it after `prepare`."""
         episodes = math.ceil(self.requests / self.episode_requests)

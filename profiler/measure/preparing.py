@@ -18,7 +18,12 @@ from vlaprof.profiler.measure.sources.observations import Observations, open_obs
 from vlaprof.profiler.measure.sources.route import open_route
 from vlaprof.profiler.measure.sources.source import Source
 from vlaprof.profiler.measure.sources.traffic import choose_traffic, refuse_a_shared_queue, warmup_rate_hz
-from vlaprof.profiler.measure.warmup import choose_requests, meet_every_instruction, warm_the_server_up
+from vlaprof.profiler.measure.warmup import (
+    choose_requests,
+    meet_every_instruction,
+    warm_the_server_up,
+    warn_of_a_long_run,
+)
 from vlaprof.profiler.record.readings import Launch
 from vlaprof.protocols.control import resolve
 
@@ -146,6 +151,8 @@ class Preparation:
         inputs = source.observations.inputs
         requests = choose_requests(self.setup.protocol, self._request, source, startup_s)
         replay = source.observations.make_ready(requests, self._request.progress)
+        source.require_ready_observations()
+        warn_of_a_long_run(requests, source, self._request)
         workload = self.setup.workload.changed(robots=source.traffic.robots, replay=replay)
         if len(inputs.instructions) > 1:
             workload = workload.changed(episode_requests=inputs.episode_requests)

@@ -42,11 +42,6 @@ def warm_the_server_up(
         request_s = max(round_trip_s, 1 / (rate_hz or math.inf))
         left_s = (max(0, least_requests - done) + timed_requests) * request_s
         request.progress.advance(done, max(least_requests, done), left_s)
-        if done == min(_REQUESTS_FOR_AN_ESTIMATE, least_requests) and left_s > _LONG_RUN_S:
-            request.progress.note(
-                f"This run needs about {duration(left_s)}. Fewer requests would shorten it; "
-                f"D needs {LEAST_SCORED_REQUESTS}."
-            )
 
     request.progress.phase("Warming up")
     sender.pace(rate_hz)
@@ -78,6 +73,14 @@ def meet_every_instruction(sender: Sender, timeout_s: float, progress: Progress)
         progress.advance(done + 1, len(instructions))
     if sender.reset_mode != "never":
         sender.reset()
+
+
+def warn_of_a_long_run(requests: int, source: Source, request: LaunchRequest) -> None:
+    left_s = requests * (1 + request.launches_to_come) * source.request_s(source.sender.untimed)
+    if request.first is None and left_s > _LONG_RUN_S:
+        request.progress.note(
+            f"This run needs about {duration(left_s)}. Fewer requests would shorten it; D needs {LEAST_SCORED_REQUESTS}."
+        )
 
 
 def _require_a_harmless_watch(files_opened: int, warmup_ms: list[float]) -> None:

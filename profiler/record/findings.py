@@ -40,9 +40,10 @@ class Finding(Enum):
     ONLY_THE_FIRST_EPISODES = (
         "They were the first ones, so L95 leaves out any slower task that is stored later. Measure again."
     )
-    EPISODES_SAMPLED = (
-        "They were spread over the dataset and its tasks, but the others may be slower. "
-        "To send them all, use {--requests} {requests}."
+    EPISODES_SAMPLED = "The others may be slower. To send them all, use {--requests} {requests}."
+    TOO_FEW_EPISODES = (
+        "It takes {least} episodes to stand for this dataset and its tasks, so L95 could leave out the slow ones. "
+        "Leave out {--requests}, and vlaprof sends enough."
     )
     ALL_INSTRUCTIONS_SENT = "All {instructions} instructions were timed."
     INSTRUCTIONS_LEFT_UNSENT = (

@@ -128,6 +128,8 @@ class Replay(Model):
     """The different ones that each launch sent."""
     all_requests: int | None = None
     """What it takes to send every episode once. Null in a record that replayed from the first episode on."""
+    least_episodes: int = 1
+    """The fewest that could stand for the dataset: one for each task up to 30, and two if it has several."""
     resized: list[str] = []
     """The cameras that were recorded at another size."""
 

@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -33,7 +34,7 @@ def import_file(file: Path) -> ModuleType:
 def _imports_of(file: Path) -> _Imports:
     level = 0
     names = []
-    for node in ast.walk(ast.parse(file.read_bytes(), str(file))):
+    for node in _nodes_that_must_run(ast.parse(file.read_bytes(), str(file))):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level:
@@ -41,6 +42,22 @@ def _imports_of(file: Path) -> _Imports:
         elif isinstance(node, ast.ImportFrom) and node.module:
             names.append(node.module)
     return _Imports(level, frozenset(name.partition(".")[0] for name in names))
+
+
+def _nodes_that_must_run(node: ast.AST) -> Iterator[ast.AST]:
+    """Without imports that are only for a type checker, or that the file has a fallback for."""
+    yield node
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        children = list(node.orelse)
+    elif isinstance(node, ast.Try) and any(_imports_something(handler) for handler in node.handlers):
+        children = [*node.handlers, *node.orelse, *node.finalbody]
+    for child in children:
+        yield from _nodes_that_must_run(child)
+
+
+def _imports_something(handler: ast.ExceptHandler) -> bool:
+    return any(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.walk(handler))
 
 
 def _package_imported_by_name(file: Path, imports: _Imports) -> Path | None:

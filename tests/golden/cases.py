@@ -100,7 +100,15 @@ def variation(seed):
         robots=dice.seldom(3, 1) if rate_hz else 1,
         reset=dice.one_of("never", "every_episode"),
         own_frames=dice.seldom(100, 0),
-        replay=dice.seldom(Replay(episodes=2, names=["a"], observations=9, resized=dice.one_of([], ["top"]))),
+        replay=dice.seldom(
+            Replay(
+                episodes=2,
+                names=["a"],
+                observations=9,
+                least_episodes=dice.one_of(1, 2),
+                resized=dice.one_of([], ["top"]),
+            )
+        ),
     )
     server = ServerFacts(
         process_seen=dice.seldom(False, True),

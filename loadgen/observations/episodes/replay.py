@@ -87,6 +87,11 @@ class RecordedInputs(FixedInputs):
         self.places = list(itertools.islice(self._places_in(episodes), requests))
         self._fill_spool(0, advance)
 
+    def most_ready_at_once(self) -> int | None:
+        if len(self._spooled) < len(self.places):
+            return len(self._spooled)
+        return None
+
     def timed_instructions(self) -> list[str]:
         texts = []
         for episode, places in itertools.groupby(self.places, lambda each: each.episode):

@@ -11,7 +11,6 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -107,10 +106,6 @@ class FileWatch:
 
     def _written(self) -> tuple[Path, ...]:
         paths = {Path(name) for name in self._opened_to_write.copy()}
-        # A file is often written under another name in the same folder, and then renamed.
-        for folder in {path.parent for path in paths if not os.path.lexists(path)}:
-            with suppress(OSError):
-                paths.update(islice(folder.iterdir(), _MOST_WRITTEN))
         written = list(self._written_earlier)
         for path in sorted(paths):
             with suppress(OSError):

@@ -31,18 +31,32 @@ class CallNumbers:
     execve: int
     open: int
     openat: int
+    rename: int
+    renameat: int
+    renameat2: int
     openat2: int = 437
 
 
 _CALL_NUMBERS = {
-    "x86_64": CallNumbers(architecture=0xC000003E, seccomp=317, execve=59, open=2, openat=257),
-    "aarch64": CallNumbers(architecture=0xC00000B7, seccomp=277, execve=221, open=_NO_SUCH_CALL, openat=56),
+    "x86_64": CallNumbers(
+        architecture=0xC000003E, seccomp=317, execve=59, open=2, openat=257, rename=82, renameat=264, renameat2=316
+    ),
+    "aarch64": CallNumbers(
+        architecture=0xC00000B7,
+        seccomp=277,
+        execve=221,
+        open=_NO_SUCH_CALL,
+        openat=56,
+        rename=_NO_SUCH_CALL,
+        renameat=38,
+        renameat2=276,
+    ),
 }
 
 
 @dataclass(frozen=True)
 class PausedCall:
-    """A call that opens or runs a file, and that waits for us to resume it."""
+    """A call that opens, runs or renames a file, and that waits for us to resume it."""
 
     id: int
     thread: int
@@ -85,7 +99,7 @@ def call_numbers() -> CallNumbers | None:
 
 
 def filter_program(calls: CallNumbers) -> bytes:
-    """A classic BPF program that reports each call that runs a file or opens one.
+    """A classic BPF program that reports each call that runs, opens or renames a file.
 
     A jump's two numbers are the instructions to pass over if its test holds, and if it does not.
     """
@@ -97,8 +111,11 @@ def filter_program(calls: CallNumbers) -> bytes:
     opens_no_file = os.O_DIRECTORY | os.O_PATH
     instructions = [
         (load, 0, 0, 4),  # the architecture
-        (equals, 0, 10, calls.architecture),
+        (equals, 0, 13, calls.architecture),
         (load, 0, 0, 0),  # the call's number
+        (equals, 10, 0, calls.rename),
+        (equals, 9, 0, calls.renameat),
+        (equals, 8, 0, calls.renameat2),
         (equals, 7, 0, calls.execve),
         (equals, 6, 0, calls.openat2),
         (equals, 0, 2, calls.open),
@@ -123,6 +140,18 @@ def receive(listener: int, calls: CallNumbers) -> PausedCall:
     notification = bytearray(_NOTIFICATION.size)
     fcntl.ioctl(listener, _IOCTL_RECEIVE, notification)
     call_id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+    if number in (calls.rename, calls.renameat, calls.renameat2):
+        # A file is often written under one name and then given another, so the new name counts as written.
+        folder, new_name = (_AT_FDCWD, arguments[1]) if number == calls.rename else arguments[2:4]
+        return PausedCall(
+            call_id,
+            thread,
+            runs_a_program=False,
+            folder_descriptor=folder,
+            path_address=new_name,
+            writes=True,
+            reads=False,
+        )
     if number in (calls.open, calls.execve):
         # These two take no folder, and start a relative path from the working one.
         arguments = [_AT_FDCWD, *arguments]

@@ -108,6 +108,7 @@ class Replayed(Observations):
             names=[names[episode] for episode in replayed],
             observations=len(inputs.places),
             all_requests=inputs.choice().all_requests,
+            least_episodes=inputs.choice().least_episodes(),
             resized=inputs.resized(),
         )
 

@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from statistics import median
 
+from vlaprof.common.errors import InputError
+from vlaprof.common.messages import message
 from vlaprof.loadgen.observations.episodes.replay import Place
 from vlaprof.loadgen.sender import Sample, Sender, SentRequest
 from vlaprof.profiler.measure.sources.observations import Observations
@@ -31,6 +33,18 @@ class Source:
         with closing(self.traffic.send(self.sender, self.route, requests, seed)) as sent_requests:
             for sent in sent_requests:
                 yield TimedSample(sent, self.observations.place(sent.index))
+
+    def require_ready_observations(self) -> None:
+        """Several robots are at different places at once, so decoding cannot be done a stretch at a time."""
+        most = self.observations.inputs.most_ready_at_once()
+        if most is not None and not self.traffic.is_in_order:
+            raise InputError(
+                message(
+                    "Only {most} decoded observations fit in the cache at once, and several robots need them all. "
+                    "Use {--requests} {most} or fewer, or smaller cameras.",
+                    most=most,
+                )
+            )
 
     def request_s(self, latest: Sequence[Sample]) -> float:
         """From one reply to the next, going by the latest few: the round trip, or the wait for the schedule."""

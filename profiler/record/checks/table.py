@@ -52,7 +52,7 @@ RULES = {
     "throttling": Rule(worst_launch(machine.throttling)),
     "sample_count": Rule(timing.sample_count),
     "rate": Rule(robots.rate),
-    "episodes": Rule(workload.episodes),
+    "episodes": Rule(workload.episodes, _L95, fails_alike_since=3),
     "load_generator": Rule(worst_launch(robots.load_generator), _L95, fails_alike_since=2),
     "shared_state": Rule(robots.shared_state),
     "robots_served": Rule(robots.robots_served, fails_alike_since=2),

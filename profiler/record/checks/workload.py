@@ -6,6 +6,7 @@ from vlaprof.profiler.record.checks.outcome import Outcome, fail, passed, skippe
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.reasons import all_of, because
 from vlaprof.profiler.record.schema import Evidence
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.protocol import describe_cameras
 
 
@@ -59,6 +60,9 @@ def episodes(evidence: Evidence) -> Outcome | None:
     sent = because(
         Finding.EPISODES_SENT, observations=replay.observations, sent=len(replay.names), episodes=replay.episodes
     )
+    is_scored = len(evidence.samples.request_ms) >= LEAST_SCORED_REQUESTS
+    if is_scored and len(replay.names) < replay.least_episodes:
+        return Outcome("fail", all_of([sent, because(Finding.TOO_FEW_EPISODES, least=replay.least_episodes)]))
     doubts = []
     if replay.all_requests is None:
         if len(replay.names) < replay.episodes:

@@ -24,7 +24,7 @@ _ENDINGS_THAT_DESCRIBE = ("file", "path", "dir", "type", "mode", "name", "env", 
 _COUNTING_WORDS = frozenset((
     "max", "maximum", "min", "minimum", "n", "nb", "num", "number", "count", "total", "limit", "budget", "per",
     "len", "length", "size", "timeout", "ttl", "first", "last", "warmup", "chunk", "context", "prompt",
-    "input", "output", "text", "img", "vision", "visual", "video", "state", "latent", "special", "train", "eval",
+    "input", "output", "text", "img", "vision", "visual", "video", "state", "latent", "special",
 ))  # fmt: skip
 _SWITCHING_WORDS = frozenset(("use", "no", "has", "is", "skip", "ask", "enable", "disable", "require", "allow"))
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null", re.IGNORECASE)

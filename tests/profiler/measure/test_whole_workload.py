@@ -7,6 +7,7 @@ import pytest
 
 from tests.fakes.client import FakeClient
 from tests.fakes.server import fake_run
+from tests.support import QUICK, vlaprof, write_policy
 from vlaprof.loadgen.observations.episodes.choice import EpisodeChoice
 from vlaprof.profiler.record.analysis import analyse
 from vlaprof.profiler.report.workload_words import describe_replay, slowest_observations
@@ -128,3 +129,24 @@ def test_an_observation_that_only_waited_for_another_robot_is_not_blamed(run):
     record = record.model_copy(update={"workload": record.workload.changed(robots=2), "samples": samples})
     assert [row[1:] for row in slowest_observations(record)[1:]] == [["0", "100"], ["20", "30.0"], ["10", "20.0"]]
     assert not slowest_observations(record.model_copy(update={"samples": samples.changed(stage_ms={})}))
+
+
+@pytest.mark.parametrize("tasks", [["one"] * 4, list("abcd")])
+def test_a_scored_run_of_too_few_episodes_has_no_l95_until_vlaprof_chooses_its_length(run, tasks):
+    write_episodes(tasks, requests=200)
+    short = run(slow_in([2, 3]), episodes="data", requests=200)
+    assert short.summary.latency_p95_ms is None and "Leave out --requests" in check_of(short, "episodes").detail
+    assert run(slow_in([2, 3]), episodes="data").summary.latency_p95_ms == pytest.approx(61)
+
+
+def test_a_round_has_every_task():
+    tasks = [str(episode // 10) for episode in range(400)]
+    choice = EpisodeChoice([20] * 400, tasks)
+    assert {tasks[episode] for episode in choice.episodes_for(choice.requests_in_a_round())} == set(tasks)
+
+
+def test_several_robots_are_refused_more_observations_than_the_cache_holds(monkeypatch):
+    write_episodes(["task"] * 2, requests=20)
+    monkeypatch.setattr("vlaprof.loadgen.observations.episodes.replay._MOST_SPOOL_BYTES", 2000)
+    result = vlaprof("run", write_policy(), *QUICK, "--episodes", "data", "--robots", 2, "--rate", 50)
+    assert result.code == 2 and "Use --requests 10 or fewer" in result.text
