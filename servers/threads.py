@@ -3,7 +3,7 @@
 import sys
 import threading
 
-HTTP_THREAD = "http"
+HTTP_THREAD = "vlaprof-http"
 
 
 def policy_threads() -> list[threading.Thread]:

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from vlaprof.loadgen.probes import refills
-from vlaprof.loadgen.probes.reply_dependence import Probe, replies_follow, send_probes
+from vlaprof.loadgen.probes.reply_dependence import SentView, replies_follow, send_probes
 from vlaprof.loadgen.sender import Sample, Sender
 
 _MOST_PROBES = 1000
@@ -22,7 +22,6 @@ _PROBE_BUDGET_MS = 3000.0
 _LONGEST_USUAL_QUEUE = 150
 """A search that has a reason for doubt goes on until this many requests in a row have shown no refill."""
 _STANDS_OUT_MS = 20.0
-_RESET_TRIALS = 5
 _NEGLIGIBLE_SHARE = 0.02
 _LEAST_REFILL_FACTOR = 1.2
 _CACHE_FACTOR = 10
@@ -57,13 +56,15 @@ class ReplySize:
     """The number of actions in one reply."""
     predicted: int | None
     """The number of actions that one run of the model predicts, where that is known."""
+    may_be_a_part: bool = False
+    """Nobody stated a horizon, and the replies change by themselves, so they may be parts of a longer chunk."""
 
     def may_be_queued(self) -> bool:
         return self.could_supply(period=2)
 
     def could_supply(self, period: int) -> bool:
         """Whether one run of the model could give this many replies."""
-        if self.actions == 1:
+        if self.actions == 1 or self.may_be_a_part:
             return True
         return self.predicted is not None and period * self.actions <= self.predicted
 
@@ -74,11 +75,12 @@ def search_for_a_queue(sender: Sender, size: ReplySize, between: Callable[[], No
     `is_constant` says that the replies so far have all been the same.
     """
     # An empty queue is filled by the first request, and one that loading filled shows in replies that change.
-    is_in_doubt = not is_constant or _stands_out(sender.untimed[0], sender.untimed[1:])
-    probes: list[Probe] = []
+    is_in_doubt = not is_constant or any_stood_out(sender.untimed)
+    probes: list[SentView] = []
     samples: list[Sample] = []
     fastest_ms = math.inf
     since_a_slow_one = 0
+    patience = _LONGEST_USUAL_QUEUE
     queue = None
     for probe in send_probes(sender, lambda side: sender.inputs.contrast(len(sender.untimed), side)):
         probes.append(probe)
@@ -88,11 +90,12 @@ def search_for_a_queue(sender: Sender, size: ReplySize, between: Callable[[], No
         since_a_slow_one += 1
         if count >= 3 and _stands_out(samples[-2], [samples[-3], samples[-1]]):
             is_in_doubt = True
+            patience = max(_LONGEST_USUAL_QUEUE, 2 * since_a_slow_one)
             since_a_slow_one = 0
         # Each request is charged at the fastest one's time, so that a slow model's refills do not use up the budget.
         fastest_ms = min(fastest_ms, probe.sample.request_ms)
         is_out_of_time = count * fastest_ms > _PROBE_BUDGET_MS
-        may_stop = not is_in_doubt or since_a_slow_one >= _LONGEST_USUAL_QUEUE
+        may_stop = not is_in_doubt or since_a_slow_one >= patience
         is_last = (is_out_of_time and may_stop) or count >= _most_probes(size)
         if not is_last and not _is_time_to_analyse(count):
             continue
@@ -103,6 +106,10 @@ def search_for_a_queue(sender: Sender, size: ReplySize, between: Callable[[], No
             break
     were_constant = is_constant and not any(sample.reply_move for sample in samples)
     return QueueSearch("queue" if queue else "nothing", queue, were_constant)
+
+
+def any_stood_out(samples: Sequence[Sample]) -> bool:
+    return _stands_out(max(samples, key=lambda sample: sample.work_ms), samples)
 
 
 def _stands_out(sample: Sample, others: Sequence[Sample]) -> bool:
@@ -123,18 +130,20 @@ def _is_time_to_analyse(probe_count: int) -> bool:
     return probe_count % interval == 0
 
 
-def time_resets(sender: Sender, between: Callable[[], None]) -> ActionQueue | None:
+def time_resets(sender: Sender, between: Callable[[], None], trials: int) -> ActionQueue | None:
     """The queue that a reset empties, if the first request after one is always slower than the second."""
     firsts_ms: list[float] = []
     seconds_ms: list[float] = []
-    for _ in range(_RESET_TRIALS):
+    for trial in range(trials):
         sender.reset()
         for times_ms in (firsts_ms, seconds_ms):
             times_ms.append(sender.send_untimed(observation=sender.inputs.warmup(len(sender.untimed))).work_ms)
             between()
-    pop_ms = min(seconds_ms)
-    if min(firsts_ms) < max(_LEAST_REFILL_FACTOR * pop_ms, pop_ms + refills.LEAST_MODEL_MS):
-        return None
+        pop_ms = min(seconds_ms)
+        is_slower = min(firsts_ms) >= max(_LEAST_REFILL_FACTOR * pop_ms, pop_ms + refills.LEAST_MODEL_MS)
+        # One second request alone may have been disturbed.
+        if trial > 0 and not is_slower:
+            return None
     return ActionQueue(refill_ms=min(firsts_ms), pop_ms=pop_ms)
 
 

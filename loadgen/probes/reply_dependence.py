@@ -16,34 +16,34 @@ _LEAST_Z_SCORE = 4.0
 
 
 @dataclass(frozen=True)
-class Probe:
+class SentView:
     sample: Sample
     side: bool
     """Which of the two observations was sent."""
     reply: np.ndarray
 
 
-def send_probes(sender: Sender, observation_for: Callable[[bool], Observation]) -> Iterator[Probe]:
+def send_probes(sender: Sender, observation_for: Callable[[bool], Observation]) -> Iterator[SentView]:
     """Sends one of two observations at random, for as long as the caller asks for more."""
     source = np.random.PCG64(0)
     while True:
         side = bool(source.random_raw() & 1)
         sample = sender.send_untimed(observation=observation_for(side))
-        yield Probe(sample, side, sender.validator.last)
+        yield SentView(sample, side, sender.validator.last)
 
 
-def replies_follow(probes: Sequence[Probe]) -> bool:
+def replies_follow(probes: Sequence[SentView]) -> bool:
     sides = np.array([1 if probe.side else -1 for probe in probes])
     return _moves_further_after_a_switch(probes, sides) or _moves_towards_its_side(probes, sides)
 
 
-def _moves_further_after_a_switch(probes: Sequence[Probe], sides: np.ndarray) -> bool:
+def _moves_further_after_a_switch(probes: Sequence[SentView], sides: np.ndarray) -> bool:
     ranks = _ranks([probe.sample.reply_move for probe in probes[1:]])
     switched = np.where(sides[1:] != sides[:-1], 1, -1)
     return _sum_is_above_chance((ranks - ranks.mean()) * switched)
 
 
-def _moves_towards_its_side(probes: Sequence[Probe], sides: np.ndarray) -> bool:
+def _moves_towards_its_side(probes: Sequence[SentView], sides: np.ndarray) -> bool:
     """A reply that is smoothed over time moves in the direction that earlier replies to the same observation did."""
     samples = [probe.sample for probe in probes]
     work_ms = np.array([sample.work_ms for sample in samples[1:]])

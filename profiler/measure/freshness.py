@@ -1,7 +1,7 @@
 """Finds out whether each reply is computed for its own observation. The exact tests come first.
 
 A reply that is shown to follow its view is fresh. Where that is not shown, and something suggests a queue or work in
-the background, the origin is a "maybe" until the user declares. A declaration never outweighs a proof.
+the background, the origin is a "maybe" until the user declares. A declaration settles only that doubt.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from vlaprof.loadgen.client import Greeting
 from vlaprof.loadgen.probes import exact
-from vlaprof.loadgen.probes.action_queue import ActionQueue, ReplySize, search_for_a_queue, time_resets
+from vlaprof.loadgen.probes.action_queue import ActionQueue, ReplySize, any_stood_out, search_for_a_queue, time_resets
 from vlaprof.loadgen.probes.late_replies import LONG_PAUSES_S, SHORT_PAUSE_S, USUAL_PAUSES_S, examine_timeliness
 from vlaprof.loadgen.probes.refills import INSTANT_MS
 from vlaprof.loadgen.sender import Sender
@@ -22,6 +22,9 @@ from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.record.replies import Origin, Probe, ProbeName
 from vlaprof.profiler.spec.run import Spec
 
+# A busy host could slow a few first requests by chance. That matters less where other evidence agrees.
+_RESETS_TO_CONFIRM = 2
+_RESETS_TO_PROVE = 5
 _BUSY_CORES = 0.05
 _SLOWEST_BACKGROUND_REPLY_MS = 250.0
 """A server of which we cannot see the threads is not searched for background work if every reply takes this long."""
@@ -60,7 +63,7 @@ def find_the_origins(
     progress.phase("Checking that each reply is computed from its own observation")
     inquiry = _Inquiry(server, sender, size, greeting.can_reset, progress.advance)
     found = inquiry.run(_Declared.by(spec, greeting, size))
-    return Origins(size, found.origin, found.queue, tuple(inquiry.probes))
+    return Origins(inquiry.size, found.origin, found.queue, tuple(inquiry.probes))
 
 
 class _Inquiry:
@@ -68,36 +71,67 @@ class _Inquiry:
         self.probes: list[Probe] = []
         self._server = server
         self._sender = sender
-        self._size = size
+        self.size = size
         self._can_reset = can_reset
         self._between = between
         self._prober = exact.Prober(sender, server.seed, between)
 
     def run(self, declared: _Declared) -> _Found:
         if declared.has_a_queue:
-            return _Found("emptied_queue" if self._can_reset else "queue", ActionQueue())
-        if declared.has_no_queue and not self._may_work_in_the_background():
+            return self._confirm_the_queue(declared)
+        # This is how the LeRobot policies, whose requests can take seconds, are spared every probe.
+        if declared.has_no_queue and not declared.is_fresh and not self._may_work_in_the_background():
             return _Found("declared")
+        return self._inquire(declared)
+
+    def _confirm_the_queue(self, declared: _Declared) -> _Found:
+        if not self._can_reset:
+            return _Found("queue", ActionQueue())
+        queue = self._time_resets(_RESETS_TO_CONFIRM)
+        if queue:
+            return _Found("emptied_queue", queue)
+        # Either the queue holds one action, or the reset does not empty it.
+        found = self._inquire(declared)
+        if found.origin in ("model", "unknown"):
+            return _Found("emptied_queue", ActionQueue())
+        if found.origin == "maybe_queue":
+            return _Found("queue", found.queue)
+        return found
+
+    def _inquire(self, declared: _Declared) -> _Found:
         by_view = self._note("alternation", "view", lambda: exact.alternate(self._prober, "view"))
         if by_view == "follows":
             return _Found("model")
         is_constant = by_view == "constant"
+        self.size = replace(self.size, may_be_a_part=self.size.predicted is None and not is_constant)
 
-        about_a_queue = _Found("declared")
-        if not declared.has_no_queue:
-            about_a_queue = self._look_for_a_queue(is_constant)
-        if about_a_queue.queue or self._was_shown_to_follow_the_view():
-            return about_a_queue
-        return self._look_for_background_work(declared, is_constant) or about_a_queue
+        found = self._look_for_a_queue(declared, is_constant)
+        if found.origin == "emptied_queue" and self._server.runtime().busy_threads and not declared.is_fresh:
+            # The request after a reset would wait for what the thread had begun before it.
+            return _Found("maybe_background")
+        if found.queue or self._was_shown_to_follow_the_view():
+            return found
+        return self._look_for_background_work(declared, is_constant) or found
 
-    def _look_for_a_queue(self, is_constant: bool) -> _Found:
-        if self._can_reset:
-            found = self._replay_after_resets()
-            if found:
-                return found
-        if self._size.may_be_queued() or (self._replies_are_instant() and not is_constant):
+    def _look_for_a_queue(self, declared: _Declared, is_constant: bool) -> _Found:
+        if declared.has_no_queue and not declared.is_fresh:
+            return _Found("declared")
+        replayed = self._replay_after_resets() if self._can_reset else None
+        if declared.is_fresh and (replayed is None or replayed.origin == "maybe_queue"):
+            return _Found("declared")
+        if replayed:
+            return replayed
+        if self._is_worth_a_search(is_constant):
             return self._search(is_constant)
         return _Found("unknown")
+
+    def _is_worth_a_search(self, is_constant: bool) -> bool:
+        """Most policies that answer with several actions have no queue, so for those it takes a sign of one."""
+        if self._replies_are_instant() and not is_constant:
+            return True
+        if self.size.may_be_a_part and self.size.actions > 1:
+            return any_stood_out(self._sender.untimed)
+        return self.size.may_be_queued()
 
     def _replay_after_resets(self) -> _Found | None:
         by_view = self._note("replay", "view", lambda: exact.replay(self._prober, "view"))
@@ -113,7 +147,7 @@ class _Inquiry:
             return _Found("model")
         if "only_the_first_follows" not in (by_view, by_state):
             return None
-        queue = self._time_resets()
+        queue = self._time_resets(_RESETS_TO_CONFIRM)
         if queue is None:
             return None
         if by_state == "follows" and not queue.pops_are_negligible:
@@ -123,7 +157,7 @@ class _Inquiry:
 
     def _search(self, is_constant: bool) -> _Found:
         sent_before = len(self._sender.untimed)
-        search = search_for_a_queue(self._sender, self._size, self._between, is_constant)
+        search = search_for_a_queue(self._sender, self.size, self._between, is_constant)
         self._add("search", "view", search.outcome, sent_before)
         if search.outcome == "follows":
             return _Found("model")
@@ -135,16 +169,16 @@ class _Inquiry:
                 return _Found("model")
         # A queue may be longer than the search, and then only a reset shows it.
         if self._can_reset and (queue or self._replies_are_instant()):
-            after_resets = self._time_resets()
+            after_resets = self._time_resets(_RESETS_TO_PROVE)
             if after_resets and after_resets.pops_are_negligible and _is_the_same_refill(after_resets, queue):
                 return _Found("emptied_queue", replace(after_resets, period=queue.period if queue else None))
         if queue:
             return _Found("queue" if queue.pops_are_negligible else "maybe_queue", queue)
         return _Found("unknown")
 
-    def _time_resets(self) -> ActionQueue | None:
+    def _time_resets(self, trials: int) -> ActionQueue | None:
         sent_before = len(self._sender.untimed)
-        queue = time_resets(self._sender, self._between)
+        queue = time_resets(self._sender, self._between, trials)
         self._add("reset", None, "refills" if queue else "no_refill", sent_before)
         return queue
 
@@ -158,7 +192,7 @@ class _Inquiry:
             return _Found("maybe_background")
         pauses_s = self._pauses_s()
         timeliness = self._note("pause", "view", lambda: examine_timeliness(self._sender, pauses_s, self._between))
-        if timeliness == "late":
+        if timeliness == "late" or (is_busy and timeliness == "perhaps_late"):
             return _Found("background")
         if timeliness == "prompt":
             return _Found("model")

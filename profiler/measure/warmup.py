@@ -79,7 +79,8 @@ def warn_of_a_long_run(requests: int, source: Source, request: LaunchRequest) ->
     left_s = requests * (1 + request.launches_to_come) * source.request_s(source.sender.untimed)
     if request.first is None and left_s > _LONG_RUN_S:
         request.progress.note(
-            f"This run needs about {duration(left_s)}. Fewer requests would shorten it; D needs {LEAST_SCORED_REQUESTS}."
+            f"This run needs about {duration(left_s)}. Fewer requests would shorten it; "
+            f"D needs {LEAST_SCORED_REQUESTS}."
         )
 
 

@@ -237,6 +237,29 @@ def test_a_policy_without_a_history_is_shown_fresh_in_five_requests(can_reset):
     ]
 
 
+@pytest.mark.parametrize("can_reset", [True, False])
+def test_sampled_parts_of_a_chunk_of_unstated_length_are_not_taken_for_whole_chunks(can_reset):
+    random = np.random.default_rng(0)
+    sender = fake_sender(lambda _, step: 10 if step % 12 else 65, reply=lambda *_: random.random(7))
+    assert origins_of(sender, can_reset, ReplySize(actions=4, predicted=None)).origin == "maybe_queue"
+
+
+def test_a_long_queue_that_loading_filled_is_found():
+    sender = fake_sender(lambda total, _: 8 if (total + 1) % 200 else 65, reply=lambda client, _: client.total)
+    assert origins_of(sender).origin == "maybe_queue"
+
+
+def test_a_declared_queue_that_a_reset_does_not_empty_is_not_timed():
+    sender = fake_sender(lambda total, _: 10 if total % 50 else 65, reply=lambda client, _: client.total)
+    assert origins_of(sender, can_reset=True, action_queue=True).origin == "queue"
+
+
+def test_a_queue_that_is_proven_is_emptied_although_the_replies_were_declared_fresh():
+    policy = Queued(50)
+    sender = fake_sender(policy.latency_ms(10, 65), reply=policy)
+    assert origins_of(sender, can_reset=True, fresh_replies=True).origin == "emptied_queue"
+
+
 class InTheBackground:
     """A thread that always computes from the latest observation."""
 
