@@ -61,7 +61,9 @@ def with_files(setup: Setup, inventory: Inventory, description: Description, wat
             )
         )
     used_paths = [file.path for file in opened.files] + [Path(path) for path in setup.runtime.module_files]
-    policy = setup.policy.changed(source_files=find_source_files(used_paths, watch.started_ns))
+    weight_hashes = {file.sha256 for file in weights.files}
+    sources = [file for file in find_source_files(used_paths, watch.started_ns) if file.sha256 not in weight_hashes]
+    policy = setup.policy.changed(source_files=sources)
     return replace(setup, weights=weights, policy=policy)
 
 

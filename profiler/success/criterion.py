@@ -100,7 +100,7 @@ def load_criterion(path: Path) -> Criterion:
 def _refuse_blanks(mapping: dict[str, Any], path: Path, prefix: str = "") -> None:
     """To pass over an empty value would make the criterion easier to meet than its author meant."""
     for key, value in mapping.items():
-        if isinstance(value, Blank):
+        if isinstance(value, Blank) or value == {}:
             raise InputError(f"{path}: '{prefix}{key}' has no value. Give it one, or delete it.")
         if isinstance(value, dict):
             _refuse_blanks(value, path, f"{prefix}{key}.")

@@ -26,6 +26,8 @@ _DOWNLOADED_MODELS = re.compile(r"/models--[^/]+/(snapshots|blobs)/|/hub/checkpo
 _COMPILER_CACHES = re.compile(r"/(torchinductor_[^/]*|torch_compile_cache|\.triton|\.nv|jit_[^/]*-cache$)")
 _CODE_SUFFIXES = (".py", ".sh")
 _CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
+_LARGEST_CONFIG_BYTES = 2**20
+_SYSTEM_FOLDERS = ("/bin/", "/dev/", "/run/", "/usr/bin/", "/var/lib/", "/var/run/")
 _BYTECODE = re.compile(r"/__pycache__/[^/.]+\.[\w-]+\.pyc$")
 _OWN_FOLDERS = [
     Path(vlaprof.__file__).with_name(part).resolve() for part in ("__init__.py", "common", "protocols", "servers")
@@ -284,8 +286,15 @@ def _source_of(path: Path) -> Path:
     return Path(os.path.normpath(path))
 
 
+def _may_be_a_config(path: Path) -> bool:
+    """Any small file can steer a policy. Hidden ones are left out, since that is where logins are kept."""
+    if str(path).startswith(_SYSTEM_FOLDERS) or any(part.startswith(".") for part in path.parts):
+        return False
+    return path.stat().st_size <= _LARGEST_CONFIG_BYTES
+
+
 def _is_policy_source(path: Path) -> bool:
-    if path.suffix not in _CODE_SUFFIXES + _CONFIG_SUFFIXES:
+    if path.suffix not in _CODE_SUFFIXES + _CONFIG_SUFFIXES and not _may_be_a_config(path):
         return False
     if _is_software(path) or _COMPILER_CACHES.search(str(path)):
         return False
