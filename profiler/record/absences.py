@@ -126,6 +126,20 @@ class Absence(Enum):
         'with torch.save(model.state_dict(), "weights.pt"), and load that file. If they all run, set '
         'describe()["weights_are_exact"] to True.'
     )
+    FILES_ARE_COPIES_OF_A_MODEL = (
+        "{file} and {other} have the same shapes, as a model and its EMA do, so only one of them may run. "
+        'List each file that runs, and not its folder, in describe()["weights"]. If they all run, you can instead '
+        "name each with its own {--checkpoint}."
+    )
+    FILE_WENT_INTO_NO_MODULE = (
+        "The server read {file}, and it went into none of the policy's torch modules, so it may be data. "
+        'List each weight file, and not its folder, in describe()["weights"]. Include this one only if it is weights.'
+    )
+    PART_WENT_INTO_NO_MODULE = (
+        "{share:.0%} of {file} went into none of the policy's torch modules, so it may be data, such as a replay "
+        'buffer. Save only the model that runs, with torch.save(model.state_dict(), "weights.pt"), and load that '
+        'file. If the whole file is weights, set describe()["weights_are_exact"] to True.'
+    )
     OPENED_BUT_NOT_HELD = (
         "The server opened {file}, and the policy does not hold its tensors, so it may have read only the header. "
         'List the files that run in describe()["weights"]. If this one does run, set '

@@ -7,10 +7,11 @@ from typing import Literal
 
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.measure.processes.file_watch import OpenedFiles
+from vlaprof.profiler.measure.weights.accounting import Claims
 from vlaprof.profiler.measure.weights.artifacts import declare_all, group_into_artifacts
 from vlaprof.profiler.measure.weights.caches import Caches, without_doubtful_engines
 from vlaprof.profiler.measure.weights.content import is_pickle
-from vlaprof.profiler.measure.weights.cross_check import Claims, cross_check, has_a_torch_model
+from vlaprof.profiler.measure.weights.cross_check import cross_check, has_a_torch_model
 from vlaprof.profiler.measure.weights.declared import files_in
 from vlaprof.profiler.measure.weights.files import (
     FileId,
@@ -113,9 +114,10 @@ class Inventory:
             tensors = self._tensors_in(file)
             if tensors:
                 stored[file] = tensors
-        main_ids = _identities(reported or self._checkpoints[:1])
         claims = Claims(
-            main={file for file in selection.counted if identity(file.stat()) in main_ids},
+            main=_counted_among(selection, reported or self._checkpoints[:1]),
+            listed=_counted_among(selection, [path for path in reported if path.is_file()]),
+            named=_counted_among(selection, [path for path in self._checkpoints if path.is_file()]),
             unnamed_arrays=[file for file in selection.counted if file in unnamed_arrays],
             policy_lists_weights=bool(reported),
         )
@@ -258,6 +260,11 @@ def _largest_skipped(selection: Selection) -> list[SkippedFile]:
     return [
         SkippedFile(path=str(file), reason=selection.skipped[file]) for file in largest_first[:_MOST_SKIPPED_LISTED]
     ]
+
+
+def _counted_among(selection: Selection, paths: Sequence[Path]) -> set[Path]:
+    ids = _identities(paths)
+    return {file for file in selection.counted if identity(file.stat()) in ids}
 
 
 def _identities(paths: Sequence[Path]) -> set[FileId]:

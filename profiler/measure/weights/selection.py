@@ -1,7 +1,7 @@
 """The files that were chosen to count towards W, and those that were not."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vlaprof.profiler.record.reasons import Reason
@@ -23,6 +23,10 @@ class Selection:
             skipped=self.skipped | other.skipped,
             absent_reason=self.absent_reason or other.absent_reason,
         )
+
+    def doubted(self, reason: Reason) -> "Selection":
+        """A copy that gives no W. An earlier reason stays."""
+        return replace(self, absent_reason=self.absent_reason or reason)
 
     def skipping(self, files: Iterable[Path], cause: str) -> "Selection":
         """A copy in which these files no longer count."""

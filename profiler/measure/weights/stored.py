@@ -33,9 +33,18 @@ class StoredTensors:
     def elements(self) -> int:
         return elements_in(self.shapes)
 
+    @property
+    def is_only_an_optimizer(self) -> bool:
+        return self.optimizer_elements > 0.999 * self.elements
+
 
 def elements_in(shapes: Iterable[Shape]) -> int:
     return sum(math.prod(shape) for shape in shapes)
+
+
+def design_of(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
+    """What the copies of a model have in common. An average keeps a count of its steps, which the model lacks."""
+    return tuple(sorted(shape for shape in shapes if math.prod(shape) > 1))
 
 
 def stored_tensors(file: Path) -> StoredTensors | None:
@@ -156,8 +165,7 @@ def _top_level_models(shapes: dict[str, Shape]) -> list[list[Shape]]:
 
 
 def _model_copies(models: list[list[Shape]], model_elements: int) -> int:
-    # An average keeps a count of its steps, which the model lacks.
-    designs = Counter(tuple(sorted(shape for shape in shapes if math.prod(shape) > 1)) for shapes in models)
+    designs = Counter(design_of(shapes) for shapes in models)
     for design, copies in designs.items():
         # Two encoders of one design are alike too, but they are not the whole file.
         if copies > 1 and copies * elements_in(design) >= 0.99 * model_elements:

@@ -106,7 +106,7 @@ def test_a_model_that_is_changed_after_loading_keeps_its_w(model, then):
 @pytest.mark.slow
 def test_a_merged_lora_statistics_and_an_onnx_part_count_and_an_overwritten_base_does_not(model):
     save_file({"a": torch.ones(256, 600), "b": torch.ones(700, 256)}, "lora.safetensors")
-    save_file({"mean": torch.ones(500_000)}, "statistics.safetensors")
+    save_file({"mean": torch.ones(100_000)}, "statistics.safetensors")
     Path("encoder.onnx").write_bytes(BINARY)
     np.save("table.npy", np.ones((1000, 400), np.float32))
     shutil.copy(MODEL, "base.safetensors")
