@@ -99,6 +99,7 @@ def variation(seed):
         rate_hz=rate_hz,
         robots=dice.seldom(3, 1) if rate_hz else 1,
         reset=dice.one_of("never", "every_episode"),
+        episode_requests=dice.seldom(50),
         own_frames=dice.seldom(100, 0),
         replay=dice.seldom(
             Replay(
@@ -131,6 +132,7 @@ def variation(seed):
         *launches_ms,
         protocol={
             "control_hz": dice.one_of(None, 30, 50),
+            "instruction": ["one", "two"],
             "prediction_horizon": 8,
             "execution_horizon": dice.one_of(4, 8),
             "warmup": dice.one_of(3, 4),

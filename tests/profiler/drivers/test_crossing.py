@@ -42,7 +42,7 @@ WRITES_THE_STATE = """
 DRIVERS = {
     "run": ("run", "--launches", 2),
     "robots": ("run", "--robots", 2, "--rate", 10),
-    "search": ("run", "--robots", "auto", "--rate", 20),
+    "search": ("run", "--robots", "auto", "--rate", 8),
     "ab": ("ab", "--launches", 2),
 }
 
@@ -74,7 +74,10 @@ def launch_number():
 @pytest.mark.parametrize("replayed", [False, True], ids=["generated", "replayed"])
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_each_driver_takes_each_source(driver, replayed, through_a_link):
-    arguments = write_episodes() if replayed else ()
+    # At a higher rate, a search tries fewer numbers.
+    arguments = ("--rate", 20) if driver == "search" else ()
+    if replayed:
+        arguments += write_episodes()
     if through_a_link:
         arguments += ("--link", "rtt=10ms")
     result = drive(driver, write_policy(SMALL + KEEPS_A_DIARY, WRITES_THE_STATE, DIARY), *arguments)
@@ -89,6 +92,7 @@ def test_each_driver_takes_each_source(driver, replayed, through_a_link):
 
 
 @pytest.mark.parametrize("driver", ["run", "ab"])
+@pytest.mark.slow
 def test_each_server_meets_the_episodes_as_recorded_with_a_reset_before_each(driver):
     drive(driver, write_policy(SMALL + KEEPS_A_DIARY, WRITES_THE_STATE, DIARY), *write_episodes())
     diaries = list(Path().glob("diary-*"))
@@ -99,6 +103,7 @@ def test_each_server_meets_the_episodes_as_recorded_with_a_reset_before_each(dri
             assert f"{as_recorded}\n" in diary.read_text()
 
 
+@pytest.mark.slow
 def test_ab_does_not_move_the_resets_of_generated_episodes():
     Path("robot.yaml").write_text("episode_steps: 8")
     policy = write_policy(SMALL + KEEPS_A_DIARY, WRITES_THE_STATE, DIARY)
@@ -144,16 +149,18 @@ def test_ab_gives_each_side_its_own_memory_on_every_driver(any_gpu):
 @pytest.mark.parametrize("driver", ["run", "robots", "search"])
 def test_the_other_drivers_read_memory_on_every_driver(any_gpu, driver):
     command, *own = DRIVERS[driver]
-    vlaprof(command, GPU_POLICY, "--requests", 6, "--warmup", 2, "--option", "sleep_s=0.03", *own)
+    vlaprof(command, GPU_POLICY, "--requests", 6, "--warmup", 2, "--option", "sleep_s=0.03", *own, "--rate", 20)
     assert [record.summary.peak_memory_gib for record in records()] == [3.0]
 
 
+@pytest.mark.slow
 def test_ab_does_not_judge_a_memory_that_is_withheld(install_driver):
     install_driver()
     result = vlaprof("ab", GPU_POLICY, *SIDES, "--launches", 2, "--new", "options.device_map=cpu")
     assert "memory" not in result.json["worse"] and "M could not be compared" in result.json["explanation"]
 
 
+@pytest.mark.slow
 def test_ab_lets_whole_launches_take_turns_when_the_second_runs_out_of_memory():
     load = """
         import psutil
@@ -191,6 +198,7 @@ def test_ab_keeps_the_secrets_of_both_sides_out_of_both_records(raised_by):
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.slow
 def test_a_failure_in_a_later_launch_loses_no_finished_launch_and_tells_no_secret(driver):
     finished = 2 if driver == "ab" else 1
     load = f"{launch_number()}\nif self.launch > {finished}: raise ValueError(settings.options['api_key'])"
@@ -206,6 +214,7 @@ def test_a_failure_in_a_later_launch_loses_no_finished_launch_and_tells_no_secre
 
 
 @pytest.mark.parametrize("driver", ["run", "search", "ab"])
+@pytest.mark.slow
 def test_an_interrupt_in_a_later_launch_loses_no_finished_launch(driver):
     finished = 2 if driver == "ab" else 1
     infer = f"""
@@ -222,6 +231,7 @@ def test_an_interrupt_in_a_later_launch_loses_no_finished_launch(driver):
 
 
 @pytest.mark.parametrize("driver", ["run", "search", "ab"])
+@pytest.mark.slow
 def test_an_input_error_in_a_later_launch_keeps_the_finished_launches_and_the_log(driver, monkeypatch):
     prepare, calls = RecordedInputs.prepare, []
 

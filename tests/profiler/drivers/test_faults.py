@@ -11,8 +11,8 @@ from tests.support import QUICK, is_gone, started, vlaprof, wait_for, write_poli
 NOTE_PID = "open('pid', 'w').write(str(os.getpid()))\n"
 
 
-def at_request_ten(statement):
-    return {"infer": f"if self.calls == 10:\n    {statement}\nreturn np.zeros((8, 7))"}
+def at_the_fifth_timed_request(statement):
+    return {"infer": f"if self.calls == 15:\n    {statement}\nreturn np.zeros((8, 7))"}
 
 
 @pytest.mark.parametrize(
@@ -26,13 +26,13 @@ def at_request_ten(statement):
         ({"infer": "return 'error'"}, "not an array of numbers", 0),
         ({"infer": "return np.zeros((2, 8, 7))"}, "shape (2, 8, 7)", 0),
         ({"infer": "return np.zeros((0, 7))"}, "shape (0, 7)", 0),
-        (at_request_ten("return np.full((8, 7), np.nan)"), "NaN", 4),
-        (at_request_ten("return np.zeros((7, 7))"), "changed shape, from (8, 7) to (7, 7)", 4),
-        (at_request_ten("1 / 0"), "ZeroDivisionError", 4),
-        (at_request_ten("np.ones(2**50)"), "ran out of memory", 4),
-        (at_request_ten("import ctypes; ctypes.string_at(0)"), "Segmentation fault", 4),
-        (at_request_ten("os.kill(os.getpid(), 9)"), "runs out of memory", 4),
-        (at_request_ten("time.sleep(300)"), "raise --timeout", 4),
+        (at_the_fifth_timed_request("return np.full((8, 7), np.nan)"), "NaN", 4),
+        (at_the_fifth_timed_request("return np.zeros((7, 7))"), "changed shape, from (8, 7) to (7, 7)", 4),
+        (at_the_fifth_timed_request("1 / 0"), "ZeroDivisionError", 4),
+        (at_the_fifth_timed_request("np.ones(2**50)"), "ran out of memory", 4),
+        (at_the_fifth_timed_request("import ctypes; ctypes.string_at(0)"), "Segmentation fault", 4),
+        (at_the_fifth_timed_request("os.kill(os.getpid(), 9)"), "runs out of memory", 4),
+        (at_the_fifth_timed_request("time.sleep(300)"), "raise --timeout", 4),
     ],
 )
 @pytest.mark.slow

@@ -24,7 +24,7 @@ from vlaprof.profiler.service.policy_folder import PolicyFolder
 
 TOKEN = "0123456789abcdef0123"
 LATCHED = """
-    if self.calls == 10:
+    if self.calls == 15:
         print(os.getpid(), *os.sched_getaffinity(0), file=open(self.settings.options["mark"], "w"), flush=True)
         while not os.path.exists("latch"):
             time.sleep(0.02)
