@@ -31,6 +31,8 @@ class Greeting:
 
     description: Description = field(default_factory=Description)
     can_reset: bool = False
+    verifies_its_resets: bool = False
+    """The API answers from a buffer, and its client fails any request that did not follow a reset."""
     buffers_single_actions: bool = False
     """The API answers with a single action only from a buffer, which a reset empties."""
 

@@ -24,7 +24,7 @@ class OpenWam(MessageApi):
     def connect(self, timeout_s: float) -> Greeting:
         self.use(WebSocket(self.endpoint, timeout_s))
         pong = _of_type("pong", self.call({"type": "ping"}, timeout_s))
-        return Greeting(Description(action_queue=True, details=simple_values(pong)), can_reset=True)
+        return Greeting(Description(details=simple_values(pong)), can_reset=True, verifies_its_resets=True)
 
     def reset(self, timeout_s: float) -> None:
         _of_type("reset_ack", self.call({"type": "reset"}, timeout_s))

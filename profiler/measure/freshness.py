@@ -60,6 +60,8 @@ def find_the_origins(
     spec: Spec, server: Server, sender: Sender, greeting: Greeting, size: ReplySize, progress: Progress
 ) -> Origins:
     """Call it after the first request."""
+    if greeting.verifies_its_resets:
+        return Origins(size, "emptied_queue", ActionQueue())
     progress.phase("Checking that each reply is computed from its own observation")
     inquiry = _Inquiry(server, sender, size, greeting.can_reset, progress.advance)
     found = inquiry.run(_Declared.by(spec, greeting, size))
