@@ -178,8 +178,8 @@ def test_a_dataset_that_lerobot_wrote_is_replayed_from_a_folder_and_from_the_hub
             ).code
             == 0
         )
-        # After the first request, and before those for the sample of actions.
-        seen = np.loadtxt("seen")[1:6]
+        # After the first request and five probes, and before those for the sample of actions.
+        seen = np.loadtxt("seen")[6:11]
         assert seen[:, :3].tolist() == [[value >= 130, value, value] for value in (0, 60, 120, 130, 190)]
         assert seen[:, 3] == pytest.approx(seen[:, 1], abs=2.4)
 
