@@ -91,6 +91,9 @@ def ab(
     `prometheus_file`.
     """
     with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
+        for own in (old, new):
+            if own is not None and not isinstance(own, Mapping):
+                raise InputError('`old` and `new` each take a dict of settings, such as {"steps": 4}.')
         sent_old = _sendable(old_policy, settings.get("python"), Path(scratch))
         sent_new = sent_old if new_policy is None else _sendable(new_policy, settings.get("python"), Path(scratch))
         old_spec, new_spec, rules = read_pair(
@@ -118,7 +121,13 @@ def table(records: RecordOrPath | Iterable[RecordOrPath]) -> list[dict[str, Any]
     no_figures = dict.fromkeys(HEADLINES)
     for record in loaded:
         no_figures |= dict.fromkeys(record.metrics())
-    return [_description(record) | no_figures | record.metrics() for record in loaded]
+    return [_description(record) | no_figures | _figures_that_still_stand(record) for record in loaded]
+
+
+def _figures_that_still_stand(record: Record) -> dict[str, float]:
+    """A table has no place for a warning, so a stored figure that today's rules withhold is left out."""
+    todays = record.under_todays_rules().metrics()
+    return {key: value for key, value in record.metrics().items() if key in todays}
 
 
 def _description(record: Record) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.report import terminal
 from vlaprof.profiler.report.comparison_words import remarks, rows, title, tone
 from vlaprof.profiler.report.markdown import markdown_list, markdown_table, markdown_text
+from vlaprof.profiler.report.phrases import count_of
 from vlaprof.profiler.report.terminal import plain
 
 _COLOURS = {"regression": "red", "no_regression": "green", "cannot_tell": "yellow"}
@@ -33,11 +34,13 @@ def show_outcome(ending: Ending, as_json: bool) -> None:
     _show_last_output(ending)
     if ending.fault is None:
         return
+    timed = ending.record.summary.timed_requests
+    if ending.record_path and timed:
+        kept = count_of(timed, "timed request")
+        terminal.say(f"The run stopped early. Its record keeps what was measured until then: {kept}.", stderr=True)
     if ending.was_bad_input:
         # The error says what to mend, so it comes last, and does not send its reader to the policy's log.
         terminal.say(f"Log: {ending.log_path}", stderr=as_json)
-        if ending.record_path:
-            terminal.say("The run stopped early. Its record keeps what was measured until then.", stderr=True)
         _say_error(str(ending.fault))
     else:
         _say_error(f"{ending.fault} Log: {ending.log_path}")

@@ -41,6 +41,8 @@ from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, prese
 
 _BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
 _OUR_STDERR = 2
+# Our own questions to the server are no timed requests, and some collect garbage.
+_LEAST_CONTROL_TIMEOUT_S = 30.0
 _UNUSED_LAYOUT = "The protocol's layout was not used: it is for `attach`, and `run` sends the plain observation."
 
 
@@ -109,7 +111,7 @@ class OwnServer(Server):
         self.plan = plan
         self.child = child
         self.url = url
-        self.timeout_s = plan.timeout_s
+        self.timeout_s = max(plan.timeout_s, _LEAST_CONTROL_TIMEOUT_S)
         self.connection = HttpConnection(url)
         self.connections = [self.connection]
 

@@ -43,7 +43,7 @@ def verify(document: dict[str, Any], content: bytes) -> Record:
     except ValidationError as error:
         raise CheckError(f"it does not follow the schema of a record: {explain(error)}") from error
     except _MALFORMED as error:
-        raise CheckError(f"its parts do not fit together ({type(error).__name__}: {error})") from error
+        raise CheckError("a part of it is missing, or does not fit the others") from error
     if problems:
         raise CheckError("; ".join(problems))
     return record

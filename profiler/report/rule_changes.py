@@ -67,6 +67,18 @@ def withheld_today(record: Record) -> list[Withholding]:
     return _withholdings(record.summary, record.analyse_again().summary)
 
 
+def judged_otherwise_today(record: Record) -> list[str]:
+    """A sentence for L95's interval and for each budget, where today's rules would give another."""
+    if record.rules_version == RULES_VERSION:
+        return []
+    today = record.analyse_again()
+    sentences = list(_describe_budgets(record, today))
+    stored_ms, todays_ms = record.summary.latency_p95_interval_ms, today.summary.latency_p95_interval_ms
+    if today.summary.latency_p95_ms is not None and span(stored_ms) != span(todays_ms):
+        sentences.append(f"The interval of L95 would be {span(todays_ms)} ms.")
+    return sentences
+
+
 def todays_rules_add(record: Record) -> list[str | Message]:
     """One or two sentences for each check, figure and budget that would come out otherwise."""
     if record.rules_version == RULES_VERSION:

@@ -16,7 +16,7 @@ from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.report.budget_words import describe_limit, describe_value
 from vlaprof.profiler.report.cadence_words import describe_cadence, describe_pacing
 from vlaprof.profiler.report.phrases import count_of, listed
-from vlaprof.profiler.report.rule_changes import withheld_today
+from vlaprof.profiler.report.rule_changes import judged_otherwise_today, withheld_today
 from vlaprof.profiler.report.workload_words import describe_replay, describe_robots
 from vlaprof.protocols.protocol import Protocol
 
@@ -154,6 +154,8 @@ def verdict(record: Record) -> Verdict:
     if withholdings:
         # The findings name them all. A budget that rests on one of them is in doubt too, so it is not mentioned.
         return Verdict("warn", f"Measured, but today's rules withhold {withholdings[0].names()[0]}")
+    if judged_otherwise_today(record):
+        return Verdict("warn", "Measured under rules that differ from today's")
     outcome = "Within budget" if record.budgets else "Measured"
     if status_counts["warn"]:
         return Verdict("warn", f"{outcome}, with {count_of(status_counts['warn'], 'warning')}")
@@ -161,7 +163,7 @@ def verdict(record: Record) -> Verdict:
 
 
 def findings(record: Record, with_fault: bool = True) -> Iterator[ShownFinding]:
-    """What today's rules withhold, every budget, and every check that did not pass."""
+    """What today's rules withhold or judge otherwise, every budget, and every check that did not pass."""
     for withholding in withheld_today(record):
         warning = message(
             "Do not rely on {names}, which today's rules withhold. {why}",
@@ -169,6 +171,8 @@ def findings(record: Record, with_fault: bool = True) -> Iterator[ShownFinding]:
             why=withholding.reason.message(),
         )
         yield ShownFinding("warn", warning)
+    for sentence in judged_otherwise_today(record):
+        yield ShownFinding("warn", f"Today's rules differ from the record's. {sentence}")
     for budget in record.budgets:
         text = f"budget {describe_limit(budget)}: {describe_value(budget, record.summary)}."
         yield ShownFinding("pass" if budget.met else "fail", text)

@@ -34,7 +34,7 @@ class Selection(BaseModel):
                 and self.device in ("", digest.device)
                 and self.status in ("", digest.status)
                 and all(word in _searched_text(digest) for word in words)
-                and all(budget.met for budget in judge(limits, digest.summary))
+                and all(budget.met for budget in judge(limits, digest.summary_today))
             )
 
         return [digest for digest in digests if matches(digest)]

@@ -17,12 +17,21 @@ def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     """`values` holds what both sides share, and the rules. A side's own key may be `options.NAME`."""
     rules = read_rules({key: value for key, value in values.items() if key in RULE_SETTINGS})
     shared = {key: value for key, value in values.items() if key not in RULE_SETTINGS}
-    old_spec = _read_side(shared, old)
-    new_spec = _read_side(shared, new)
+    # First without either side's own settings, so that a mistake in a shared one is not blamed on a side.
+    _read_side(shared, {"policy": old["policy"]} if "policy" in old else {})
+    old_spec = _read_labelled_side("OLD", shared, old)
+    new_spec = _read_labelled_side("NEW", shared, new)
     # Whoever gives the sides different settings means to compare across whatever follows from that.
     if any(key not in _SAY_WHICH_POLICY for key in (*old, *new)):
         rules = rules.changed(vary=["all"])
     return old_spec, new_spec, rules
+
+
+def _read_labelled_side(label: str, shared: Mapping[str, Any], own: Mapping[str, Any]) -> Spec:
+    try:
+        return _read_side(shared, own)
+    except InputError as error:
+        raise InputError(message("In {label}'s own settings: {cause}", label=label, cause=error.message)) from error
 
 
 def _read_side(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Spec:

@@ -21,7 +21,7 @@ def test_a_late_input_error_says_what_was_kept_and_ends_with_what_to_mend(capsys
     out, err = capsys.readouterr()
     assert out.splitlines()[-2:] == ["Record: r.json", "Log: r.log"] and "disk" not in out
     assert err.splitlines() == [
-        "The run stopped early. Its record keeps what was measured until then.",
+        "The run stopped early. Its record keeps what was measured until then: 20 timed requests.",
         f"Error: {FULL_DISK}",
     ]
 
@@ -37,7 +37,7 @@ def test_a_late_input_error_of_an_ab_is_said_once(capsys):
 
 def test_a_fault_of_the_policy_points_to_its_log(capsys):
     show_outcome(ended_early(exit_code=3), as_json=False)
-    assert capsys.readouterr().err == f"Error: {FULL_DISK} Log: r.log\n"
+    assert capsys.readouterr().err.endswith(f"20 timed requests.\nError: {FULL_DISK} Log: r.log\n")
 
 
 def test_a_comparison_cannot_send_control_characters_to_the_terminal(capsys):

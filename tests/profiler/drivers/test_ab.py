@@ -178,3 +178,10 @@ def test_a_side_that_fails_while_answering_is_named_with_its_cause_and_output():
 def test_a_malformed_option_is_refused_without_showing_the_others():
     result = vlaprof("ab", "demo", "--old", "options=db_password=hun ter2;x", "--old", "options=oops")
     assert result.code == 2 and "KEY=VALUE" in result.err and "ter2" not in result.text
+
+
+def test_a_mistake_in_one_sides_settings_names_that_side():
+    assert "In NEW's own settings: --steps is '0'" in vlaprof("ab", "demo", "--new", "steps=0").text
+    assert "own settings" not in vlaprof("ab", "demo", "--steps", 0).text
+    with pytest.raises(api.InputError, match="take a dict"):
+        api.ab("demo", new="steps=4")

@@ -4,12 +4,14 @@ import copy
 import json
 import random
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+import vlaprof as api
 from tests.golden.cases import RELEASED, variation
 from tests.records import make_record
-from tests.support import ROOT, check
+from tests.support import ROOT, check, vlaprof
 from vlaprof.common.errors import CheckError, InputError, VlaprofError
 from vlaprof.profiler.cli.views import render_record
 from vlaprof.profiler.compare.comparison import compare
@@ -26,6 +28,7 @@ from vlaprof.profiler.record.store import parse_record, read_record
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.report.html import render_report
 from vlaprof.profiler.report.markdown import records_markdown
+from vlaprof.profiler.service.selection import Selection
 from vlaprof.profiler.spec.rules import Rules
 
 LIMITS = {"max_p95_ms": 500, "max_memory_gib": 8, "min_d": 10}
@@ -47,16 +50,17 @@ def open_with_a_new_id(document):
 def next_rules(monkeypatch):
     for module in (record_module, verification):
         monkeypatch.setattr(module, "RULES_VERSION", RULES_VERSION + 1)
+    # Unlike monkeypatch, this puts the checks back in their order.
+    with patch.dict(table.RULES):
+        yield
 
 
-def test_records_open_after_checks_are_added_removed_and_changed(monkeypatch, request):
+def test_records_open_after_checks_are_added_removed_and_changed(request):
     Path("today.json").write_text(json.dumps(todays()))
     request.getfixturevalue("next_rules")
-    monkeypatch.setitem(
-        table.RULES, "doubt", table.Rule(lambda _: fail(Finding.FAULT, fault="No."), ("latency_p95_ms",))
-    )
-    monkeypatch.setitem(table.RULES, "drift", table.Rule(lambda _: warn(Finding.NO_DRIFT)))
-    monkeypatch.delitem(table.RULES, "action_queue")
+    table.RULES["doubt"] = table.Rule(lambda _: fail(Finding.FAULT, fault="No."), ("latency_p95_ms",))
+    table.RULES["drift"] = table.Rule(lambda _: warn(Finding.NO_DRIFT))
+    del table.RULES["action_queue"]
     for path in [*RELEASED, Path("today.json")]:
         record = read_record(path)
         assert record.summary.latency_p95_ms == json.loads(path.read_text())["summary"]["latency_p95_ms"]
@@ -219,3 +223,12 @@ def test_a_malformed_record_is_refused_or_can_be_used(seed):
         except Exception as error:
             raise AssertionError(f"{place} of {document.get('name')}") from error
     assert outcomes == {"refused", "shown", "compared"}
+
+
+def test_what_todays_rules_overturn_is_said_wherever_an_older_record_is_used():
+    path = ROOT / "tests/released/format-1/records/gpu.json"
+    assert "M ≤ 4 GiB would not be met" in vlaprof("show", path).text
+    assert "Within budget" not in vlaprof("show", path, "--markdown").text
+    assert not Selection(max_memory_gib=4).matching([Digest.of(read_record(path))])
+    (row,) = api.table(ROOT / "tests/released/format-2/records/ab-on-wsl-new.json")
+    assert row["peak_memory_gib"] is None and row["latency_p95_ms"]
