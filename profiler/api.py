@@ -121,13 +121,7 @@ def table(records: RecordOrPath | Iterable[RecordOrPath]) -> list[dict[str, Any]
     no_figures = dict.fromkeys(HEADLINES)
     for record in loaded:
         no_figures |= dict.fromkeys(record.metrics())
-    return [_description(record) | no_figures | _figures_that_still_stand(record) for record in loaded]
-
-
-def _figures_that_still_stand(record: Record) -> dict[str, float]:
-    """A table has no place for a warning, so a stored figure that today's rules withhold is left out."""
-    todays = record.under_todays_rules().metrics()
-    return {key: value for key, value in record.metrics().items() if key in todays}
+    return [_description(record) | no_figures | record.metrics() for record in loaded]
 
 
 def _description(record: Record) -> dict[str, Any]:

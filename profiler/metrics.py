@@ -57,12 +57,15 @@ def _scaled(value: float | None, factor: float) -> float | None:
 
 def _latency_s(digest: Digest, latency_ms: float | None) -> float | None:
     """A latency from too few requests is withheld, so that no alert rests on it."""
-    if digest.summary.timed_requests < LEAST_SCORED_REQUESTS:
+    if digest.summary.timed_requests < LEAST_SCORED_REQUESTS or digest.summary_today.latency_p95_ms is None:
         return None
     return _scaled(latency_ms, _SECONDS_PER_MS)
 
 
 def _headline(headline: Headline, series: _Series) -> float | None:
+    # A series has no place for a warning, so a stored figure that today's rules withhold has none.
+    if headline.value(series.latest.summary_today) is None:
+        return None
     value = headline.value(series.latest.summary)
     if headline is L95:
         return _latency_s(series.latest, value)

@@ -77,7 +77,14 @@ class Record(Evidence):
         )
 
     def metrics(self) -> dict[str, float]:
-        """Flat and only numbers, for a logger such as W&B. An absent figure has no key."""
+        """Flat and only numbers, for a logger such as W&B. An absent figure has no key.
+
+        There is no place here for a warning, so a stored figure that today's rules withhold has no key either.
+        """
+        standing = self.under_todays_rules()._numbers()
+        return {key: value for key, value in self._numbers().items() if key in standing}
+
+    def _numbers(self) -> dict[str, float]:
         summary = self.summary
         values = dict(summary)
         values["latency_p95_low_ms"], values["latency_p95_high_ms"] = summary.latency_p95_interval_ms

@@ -15,6 +15,7 @@ from tests.support import ROOT, check, vlaprof
 from vlaprof.common.errors import CheckError, InputError, VlaprofError
 from vlaprof.profiler.cli.views import render_record
 from vlaprof.profiler.compare.comparison import compare
+from vlaprof.profiler.metrics import write_textfile
 from vlaprof.profiler.record import record as record_module
 from vlaprof.profiler.record import verification
 from vlaprof.profiler.record.absences import Absence
@@ -232,3 +233,12 @@ def test_what_todays_rules_overturn_is_said_wherever_an_older_record_is_used():
     assert not Selection(max_memory_gib=4).matching([Digest.of(read_record(path))])
     (row,) = api.table(ROOT / "tests/released/format-2/records/ab-on-wsl-new.json")
     assert row["peak_memory_gib"] is None and row["latency_p95_ms"]
+
+
+def test_a_stored_figure_that_todays_rules_withhold_reaches_no_logger_and_no_dashboard():
+    record = read_record(ROOT / "tests/released/format-2/records/ab-on-wsl-new.json")
+    assert record.summary.peak_memory_gib == 8 and "peak_memory_gib" not in record.metrics()
+    assert record.metrics()["latency_p95_ms"] == record.summary.latency_p95_ms
+    write_textfile(Path("policy.prom"), [record])
+    series = [line for line in Path("policy.prom").read_text().splitlines() if not line.startswith("#")]
+    assert series and not [line for line in series if line.startswith("vlaprof_peak_memory_bytes")]
