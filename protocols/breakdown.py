@@ -27,6 +27,8 @@ class Part(Model):
     calls: int | float
     ms: float
     flops: float | None = None
+    fp32_share: float | None = None
+    """Of its FLOPs."""
     bytes: float | None = None
     """Read and written by its matrix products, convolutions and attention."""
     operators: int | None = None
@@ -40,14 +42,16 @@ class DeviceLimits(Model):
     """As measured in the server, just after the requests."""
 
     flops_per_s: dict[str, float]
-    """Of a large matrix product, by dtype."""
+    """Of a large matrix product, by dtype. `fp32 convolutions` have their own, because they may use TF32."""
     bytes_per_s: float
     launch_us: float
     """What it costs to start the smallest layer."""
 
 
 class MemoryShare(Model):
-    kind: Literal["runtime", "parameters", "buffers", "other_tensors", "activations", "slack", "rest"]
+    kind: Literal[
+        "runtime", "parameters", "buffers", "other_tensors", "activations", "graph_activations", "slack", "rest"
+    ]
     bytes: int
     part: str | None = None
     dtype: str | None = None
@@ -80,13 +84,15 @@ class GpuActivity(Model):
 
 class Breakdown(Model):
     request_ms: float | None = None
-    """The server's time for a request while the parts were timed. They add up to it, with `between_parts_ms`."""
+    """The parts add up to it, with `between_parts_ms`. They are scaled so that it is `unprofiled_ms`."""
     unprofiled_ms: float | None = None
     """The server's median time for a timed request."""
     overhead_share: float | None = None
-    """Against requests that took turns with the watched ones."""
+    """How much timing the parts slowed a request, against requests that took turns with the watched ones."""
     scale: float = 1
-    """What the parts' times were multiplied by, because the host's speed had changed since the timed requests."""
+    """What the parts' times were multiplied by, for that overhead and for any change in the host's speed."""
+    traced_ms: float | None = None
+    """The request in the trace. If it took longer than `unprofiled_ms`, the operators' times are scaled down."""
     modules: list[ModuleTime] = []
     outside_modules_ms: float | None = None
     parts: list[Part] = []

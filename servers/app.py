@@ -181,9 +181,9 @@ def _add_breakdown_routes(api: FastAPI, runner: PolicyRunner, worker: Worker) ->
         await worker.call(lambda: runner.examination().choose_look(look))
 
     @api.get(control.BREAKDOWN_PATH, response_model=None)
-    async def breakdown() -> Response:
-        return Response(await worker.call(lambda: runner.examination().result().model_dump_json()))
+    async def breakdown(median_ms: float) -> Response:
+        return Response(await worker.call(lambda: runner.examination().result(median_ms).model_dump_json()))
 
     @api.get(f"{control.BREAKDOWN_PATH}/trace")
-    async def trace() -> Response:
-        return Response(await worker.call(lambda: runner.examination().trace()))
+    async def trace(median_ms: float) -> Response:
+        return Response(await worker.call(lambda: runner.examination().trace(median_ms)))

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import Any
 
@@ -12,13 +13,14 @@ from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.measure.next_steps import next_steps
 from vlaprof.profiler.record.readings import Samples
-from vlaprof.profiler.record.statistics import percentile
-from vlaprof.protocols.breakdown import Breakdown, Look, MemoryShare
+from vlaprof.protocols.breakdown import Breakdown, Look, MemoryShare, Operator
 from vlaprof.protocols.control import BREAKDOWN_PATH
 
 _TIMING_S = 3.0
 _LEAST_TURNS = 4
 _MOST_TURNS = 40
+# Tracing makes each kernel a little longer. Beyond this, the traced request did more than the median one does.
+_MOST_BUSY_SHARE = 1.25
 _WHAT_FAILED: dict[Look, str] = {
     "times": "The parts could not be timed",
     "operators": "The operators could not be profiled",
@@ -28,8 +30,14 @@ _WHAT_FAILED: dict[Look, str] = {
 """If any other look fails, the whole breakdown does."""
 
 
+def median_server_ms(requests: Iterable[Mapping[str, float]]) -> float:
+    """Takes each request's stages. It is 0 if there are none."""
+    times_ms = [sum(stages.get(stage, 0) for stage in ("preprocess", "model", "postprocess")) for stages in requests]
+    return median(times_ms) if times_ms else 0
+
+
 def break_down(
-    connection: HttpConnection, sender: Sender, request_s: float, on_gpu: bool, redactor: Redactor
+    connection: HttpConnection, sender: Sender, request_s: float, median_ms: float, on_gpu: bool, redactor: Redactor
 ) -> tuple[Breakdown, bytes | None]:
     """With the trace, compressed."""
     timeout_s = sender.timeout_s + 20 * request_s
@@ -44,8 +52,10 @@ def break_down(
                 if look not in _WHAT_FAILED:
                     raise
                 problems.append(f"{_WHAT_FAILED[look]}. {error}")
-        found = Breakdown.model_validate_json(connection.request("GET", BREAKDOWN_PATH, timeout_s).body)
-        events = json.loads(gzip.decompress(connection.request("GET", f"{BREAKDOWN_PATH}/trace", timeout_s).body))
+        query = f"?median_ms={median_ms:.6f}"
+        found = Breakdown.model_validate_json(connection.request("GET", BREAKDOWN_PATH + query, timeout_s).body)
+        trace = connection.request("GET", f"{BREAKDOWN_PATH}/trace{query}", timeout_s).body
+        events = json.loads(gzip.decompress(trace))
     except PolicyError as error:
         return Breakdown(notes=[f"The breakdown failed, after the figures had been read. {error}"]), None
     found = found.changed(notes=[*found.notes, *dict.fromkeys(problems)])
@@ -66,8 +76,14 @@ def _plan_the_looks(request_s: float, on_gpu: bool) -> list[Look]:
     for _ in range(turns - 1):
         looks += coins.sample(one_turn, 2)
     if on_gpu:
-        looks += ["synchronisations", "operators"]
-    return [*looks, "operators", "work"]
+        looks.append("synchronisations")
+    # The first trace pays for starting the profiler. The one most like the median timed request is kept.
+    traces: list[Look] = ["operators"]
+    if request_s < 1:
+        traces *= 3
+    elif on_gpu:
+        traces *= 2
+    return [*looks, *traces, "work"]
 
 
 def _publishable_trace(events: list[dict[str, Any]], redactor: Redactor) -> bytes:
@@ -78,21 +94,62 @@ def _publishable_trace(events: list[dict[str, Any]], redactor: Redactor) -> byte
 
 
 def at_the_timed_speed(found: Breakdown, samples: Samples) -> Breakdown:
-    """A host changes speed from one moment to the next. The unwatched requests show by how much it did."""
-    stages = [series for stage, series in samples.stage_ms.items() if stage != "queue"]
-    if not stages or not found.unprofiled_ms or not found.request_ms:
+    """Makes every time one of the median timed request, since watching slows a request and a host changes speed."""
+    stages = samples.stage_ms
+    median_ms = median_server_ms(dict(zip(stages, each, strict=True)) for each in zip(*stages.values(), strict=True))
+    if not median_ms or not found.unprofiled_ms:
         return found
-    timed_ms = [sum(each) for each in zip(*stages, strict=True)]
-    # From the quick requests, since a policy's own slow ones are no change of the host's.
-    scale = percentile(timed_ms, 25) / found.unprofiled_ms
-    times = ("request_ms", "outside_modules_ms", "between_parts_ms")
+    found = found.changed(unprofiled_ms=median_ms)
+    if found.traced_ms:
+        found = found.changed(operators=_scaled(found.operators, min(1, median_ms / found.traced_ms)))
+    return _with_scaled_parts(_with_idle_share(found, median_ms), median_ms)
+
+
+def _with_scaled_parts(found: Breakdown, median_ms: float) -> Breakdown:
+    if not found.request_ms:
+        return found
+    scale = median_ms / found.request_ms
+    parts = []
+    # The device's rates were measured at the host's later speed, so a bound can pass a part's scaled time.
+    excess_bound_ms = 0.0
+    for part in found.parts:
+        scaled = part.changed(ms=part.ms * scale)
+        if part.lower_bound_ms and part.lower_bound_ms > scaled.ms:
+            excess_bound_ms += part.lower_bound_ms - scaled.ms
+            scaled = scaled.changed(lower_bound_ms=scaled.ms)
+        parts.append(scaled)
+    if found.lower_bound_ms:
+        found = found.changed(lower_bound_ms=min(found.lower_bound_ms - excess_bound_ms, median_ms))
     return found.changed(
-        **{key: getattr(found, key) * scale for key in times},
+        request_ms=median_ms,
         scale=scale,
-        unprofiled_ms=median(timed_ms),
+        parts=parts,
+        between_parts_ms=(found.between_parts_ms or 0) * scale,
         modules=[row.changed(ms=round(row.ms * scale, 4)) for row in found.modules],
-        parts=[part.changed(ms=part.ms * scale) for part in found.parts],
+        outside_modules_ms=(found.outside_modules_ms or 0) * scale,
     )
+
+
+def _with_idle_share(found: Breakdown, median_ms: float) -> Breakdown:
+    gpu = found.gpu
+    if gpu is None:
+        return found
+    if gpu.busy_ms > _MOST_BUSY_SHARE * median_ms:
+        note = (
+            f"The GPU worked for {gpu.busy_ms:,.1f} ms in the traced request, which is longer than the median timed "
+            "request took, so its kernels and its idle time are left out."
+        )
+        return found.changed(gpu=None, notes=[*found.notes, note])
+    if gpu.busy_ms > median_ms:
+        scale = median_ms / gpu.busy_ms
+        gpu = gpu.changed(
+            busy_ms=median_ms, top_kernels=_scaled(gpu.top_kernels, scale), copies=_scaled(gpu.copies, scale)
+        )
+    return found.changed(gpu=gpu.changed(idle_share=1 - gpu.busy_ms / median_ms))
+
+
+def _scaled(operators: list[Operator], scale: float) -> list[Operator]:
+    return [operator.changed(ms=round(operator.ms * scale, 4)) for operator in operators]
 
 
 def completed(found: Breakdown, peak_bytes: int | None, on_gpu: bool) -> Breakdown:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
 from vlaprof.profiler.measure import setups
 from vlaprof.profiler.measure.action_sample import sample_actions
+from vlaprof.profiler.measure.breakdown import median_server_ms
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Subject
 from vlaprof.profiler.measure.origins import judge_replies
 from vlaprof.profiler.measure.preparing import Prepared
@@ -49,7 +50,8 @@ def look_into_the_policy(
     if not subject.spec.breakdown:
         return launch
     request.progress.phase("Finding where the time and the memory go")
-    breakdown, trace = server.break_down(sender, request_s, subject.redactor)
+    median_ms = median_server_ms(sample.sent.sample.stage_ms for sample in launch.timed)
+    breakdown, trace = server.break_down(sender, request_s, median_ms, subject.redactor)
     return replace(launch, breakdown=breakdown, trace=trace)
 
 

@@ -44,7 +44,7 @@ def _for_a_large_part(part: Part, share: float, found: Breakdown, on_gpu: bool) 
         yield f"{takes}: try {remedy}."
         return
     is_a_loop = part.calls >= _CALLS_OF_A_LOOP
-    is_fp32 = found.limits is not None and "fp32" in found.limits.flops_per_s
+    is_fp32 = (part.fp32_share or 0) > 0.5
     uses_graphs = found.gpu is not None and found.gpu.graph_launches > 0
     if is_a_loop:
         yield f"{takes}, in {part.calls:g} calls: if those are denoising steps, try fewer with `vlaprof ab`."

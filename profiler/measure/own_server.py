@@ -171,8 +171,10 @@ class OwnServer(Server):
     def seed(self, number: int) -> None:
         self.connection.request("POST", f"{control.SEED_PATH}?number={number}", self.timeout_s)
 
-    def break_down(self, sender: Sender, request_s: float, redactor: Redactor) -> tuple[Breakdown, bytes | None]:
-        return break_down(self.connection, sender, request_s, self.target.is_gpu, redactor)
+    def break_down(
+        self, sender: Sender, request_s: float, median_ms: float, redactor: Redactor
+    ) -> tuple[Breakdown, bytes | None]:
+        return break_down(self.connection, sender, request_s, median_ms, self.target.is_gpu, redactor)
 
     def explain(self, error: PolicyError, has_answered: bool) -> PolicyError:
         """Adds what only the process can tell: how it ended, or where it hangs."""

@@ -87,7 +87,9 @@ class Server(ABC):
         """None if it cannot be asked, or not yet."""
         return None
 
-    def break_down(self, sender: Sender, request_s: float, redactor: Redactor) -> tuple[Breakdown, bytes | None]:
+    def break_down(
+        self, sender: Sender, request_s: float, median_ms: float, redactor: Redactor
+    ) -> tuple[Breakdown, bytes | None]:
         """With its trace."""
         return Breakdown(notes=["Only vlaprof's own server can be looked into."]), None
 

@@ -13,11 +13,13 @@ _KINDS = {
     "buffers": "buffers",
     "other_tensors": "other tensors",
     "activations": "peak activations",
+    "graph_activations": "activations in CUDA graphs",
     "slack": "the allocator's slack",
     "rest": "the rest",
 }
 _INDENT = "\u2003"
 _MOST_IN_A_SENTENCE = 3
+_LEAST_CHANGE_TO_MENTION = 0.05
 _LONGEST_OPERATOR_NAME = 60
 MEMORY_MEANING = (
     "The runtime is the CUDA context and its libraries on a GPU. On the CPU it is Python, its libraries and whatever "
@@ -118,11 +120,8 @@ def operators(listed: Sequence[Operator], heading: str) -> Rows:
 
 
 def remarks(breakdown: Breakdown) -> Iterator[str]:
-    if breakdown.request_ms and breakdown.overhead_share is not None:
-        yield (
-            f"The parts add up to {number(breakdown.request_ms)} ms. Without the profiler the server took "
-            f"{number(breakdown.unprofiled_ms)} ms. The profiler's own overhead was {breakdown.overhead_share:+.0%}."
-        )
+    if breakdown.request_ms:
+        yield " ".join(_describe_total(breakdown, breakdown.request_ms))
     limits = breakdown.limits
     if limits:
         rates = " and ".join(f"{number(rate / 1e9)} GFLOP/s in {dtype}" for dtype, rate in limits.flops_per_s.items())
@@ -134,10 +133,26 @@ def remarks(breakdown: Breakdown) -> Iterator[str]:
         yield from _describe_gpu(breakdown.gpu)
     if breakdown.memory:
         yield _describe_memory(breakdown.memory)
-    slowest_first = breakdown.gpu.top_kernels if breakdown.gpu else breakdown.operators
-    if slowest_first:
-        yield _describe_operators(slowest_first[:_MOST_IN_A_SENTENCE])
+    if breakdown.gpu:
+        yield f"Top kernels: {_list_times(breakdown.gpu.top_kernels)}."
+    elif breakdown.operators:
+        yield f"Top operators, by their time on the CPU: {_list_times(breakdown.operators)}."
     yield from breakdown.notes
+
+
+def _describe_total(breakdown: Breakdown, request_ms: float) -> Iterator[str]:
+    if request_ms != breakdown.unprofiled_ms:
+        # An older record's parts were not scaled to its median, and its overhead does not explain the difference.
+        yield f"The parts add up to {number(request_ms)} ms, in requests that came after the timed ones."
+        return
+    yield f"The parts add up to {number(request_ms)} ms, the server's median time for a timed request."
+    if abs(breakdown.scale - 1) < _LEAST_CHANGE_TO_MENTION:
+        return
+    measured_ms = request_ms / breakdown.scale
+    yield f"They are scaled from later requests of {number(measured_ms)} ms."
+    overhead_share = breakdown.overhead_share or 0
+    if measured_ms > request_ms and overhead_share >= _LEAST_CHANGE_TO_MENTION:
+        yield "Timing the parts made those slower."
 
 
 def _describe_gpu(gpu: GpuActivity) -> Iterator[str]:
@@ -159,6 +174,6 @@ def _describe_memory(shares: Sequence[MemoryShare]) -> str:
     return f"M in MiB: {', '.join(sizes)}."
 
 
-def _describe_operators(top: Sequence[Operator]) -> str:
-    times = [f"{operator.name[:_LONGEST_OPERATOR_NAME]} {number(operator.ms)} ms" for operator in top]
-    return f"Top operators: {', '.join(times)}."
+def _list_times(slowest_first: Sequence[Operator]) -> str:
+    top = slowest_first[:_MOST_IN_A_SENTENCE]
+    return ", ".join(f"{operator.name[:_LONGEST_OPERATOR_NAME]} {number(operator.ms)} ms" for operator in top)

@@ -20,6 +20,7 @@ from vlaprof.servers.breakdown.calls import Call, Recorder
 from vlaprof.servers.breakdown.naming import Names
 from vlaprof.servers.breakdown.sites import Site, SiteFinder
 from vlaprof.servers.breakdown.synchronisations import counting_waits
+from vlaprof.servers.breakdown.tracing import TracedRequest, tracing
 
 if TYPE_CHECKING:
     from vlaprof.servers.breakdown.work import CountedRequest
@@ -47,11 +48,12 @@ class Examination:
         # The memory is read first, because torch's profiler takes memory too.
         self._allocator = runtime.inspect_runtime(given_gpu=False).allocator
         self._at_rest_bytes = self._cuda.memory_allocated() if self._cuda else tensors.resident_bytes_at_rest()
+        self._graph_pool_bytes = tensors.graph_pool_bytes(self._cuda) if self._cuda else 0
 
         self._sites: list[Site] = []
         self._unwatched_ms: list[float] = []
         self._timed_requests: list[Call] = []
-        self._trace_events: list[trace.Event] = []
+        self._traced_requests: list[TracedRequest] = []
         self._waits_by_place: Counter[str] = Counter()
         self._counted_request: CountedRequest | None = None
         self._notes: list[str] = []
@@ -119,14 +121,9 @@ class Examination:
         if not self._torch:
             yield
             return
-        profiler = self._torch.profiler
-        activities = [profiler.ProfilerActivity.CPU]
-        if self._cuda:
-            activities.append(profiler.ProfilerActivity.CUDA)
         labeller = Recorder(self._sites, meter=lambda: 0, label_trace=True)
-        with profiler.profile(activities=activities, profile_memory=not self._cuda) as profile, labeller.installed():
+        with labeller.installed(), tracing(self._torch, self._cuda, self._traced_requests):
             yield
-        self._trace_events = trace.events_of(profile)
 
     def _watch_synchronisations(self) -> AbstractContextManager[None]:
         if not self._cuda:
@@ -145,7 +142,7 @@ class Examination:
         with (
             # Compiled kernels cannot be counted, and torch's fused attention layers have no formula.
             self._compiler_stance("force_eager"),
-            patch.object(self._torch.backends.mha, "_is_fastpath_enabled", new=False),
+            self._without_fused_attention_layers(),
             recorder.installed(),
             recorder.request() as request,
             counter,
@@ -153,17 +150,31 @@ class Examination:
             yield
         self._counted_request = CountedRequest(counter, request)
 
+    def _without_fused_attention_layers(self) -> AbstractContextManager[object]:
+        if hasattr(self._torch.backends, "mha"):
+            return patch.object(self._torch.backends.mha, "_is_fastpath_enabled", new=False)
+        # Torch 2.2 has no such switch, and leaves them out whenever a function mode is on.
+        passing_through: AbstractContextManager[object] = self._torch.overrides.BaseTorchFunctionMode()
+        return passing_through
+
     def _compiler_stance(self, stance: str) -> AbstractContextManager[object]:
         if not self._compiled_graphs or not hasattr(self._torch.compiler, "set_stance"):
             return nullcontext()
         context: AbstractContextManager[object] = self._torch.compiler.set_stance(stance)
         return context
 
-    def trace(self) -> bytes:
-        return gzip.compress(json.dumps(trace.for_perfetto(self._trace_events)).encode(), compresslevel=1)
+    def trace(self, median_ms: float) -> bytes:
+        traced = self._typical_trace(median_ms)
+        events = trace.for_perfetto(traced.events) if traced else []
+        return gzip.compress(json.dumps(events).encode(), compresslevel=1)
 
-    def result(self) -> Breakdown:
-        breakdown = Breakdown(unprofiled_ms=_lower_quartile(self._unwatched_ms))
+    def _typical_trace(self, median_ms: float) -> TracedRequest | None:
+        whole = [traced for traced in self._traced_requests if traced.has_every_kernel]
+        return min(whole or self._traced_requests, key=lambda traced: abs(traced.ms - median_ms), default=None)
+
+    def result(self, median_ms: float) -> Breakdown:
+        """It describes the requests that were most like the median timed one, at the speed at which they ran."""
+        breakdown = Breakdown(unprofiled_ms=median_ms)
         parameter_bytes: dict[str, int] = {}
         with self._noting_failure("The memory is not broken down"):
             policy_tensors = tensors.Tensors(self._names, self._device)
@@ -172,17 +183,23 @@ class Examination:
         if _count_compiled_graphs() > self._compiled_graphs:
             self._notes.append("The policy compiled again during this pass, so its parts' times are left out.")
         elif self._timed_requests:
-            breakdown = self._with_times(breakdown, parameter_bytes)
-        breakdown = breakdown.changed(operators=trace.top_operators(self._trace_events), gpu=self._gpu_activity())
+            breakdown = self._with_times(breakdown, parameter_bytes, median_ms)
+        traced = self._typical_trace(median_ms)
+        if traced:
+            breakdown = breakdown.changed(
+                traced_ms=traced.ms,
+                operators=trace.top_operators(traced.events, traced.thread),
+                gpu=self._gpu_activity(traced, median_ms),
+            )
         notes = [*self._notes_on_what_was_not_seen(breakdown), *self._notes]
         return breakdown.changed(notes=list(dict.fromkeys(notes)))
 
-    def _with_times(self, breakdown: Breakdown, parameter_bytes: dict[str, int]) -> Breakdown:
-        requests = parts.typical(self._timed_requests)
+    def _with_times(self, breakdown: Breakdown, parameter_bytes: dict[str, int], median_ms: float) -> Breakdown:
+        requests = parts.typical(self._timed_requests, median_ms)
         request_ms = fmean(request.end for request in requests)
         wrappers = parts.wrapper_paths(requests)
         main_parts = parts.main_parts(requests, wrappers, self._names.copies)
-        rare_part_note = parts.note_on_rare_part(self._timed_requests)
+        rare_part_note = parts.note_on_rare_part(self._timed_requests, requests)
         if rare_part_note:
             self._notes.append(rare_part_note)
         counted = self._counted_request
@@ -203,13 +220,25 @@ class Examination:
     def _note_uncounted_part(self, main_parts: list[Part], request_ms: float) -> None:
         uncounted = [part.path for part in main_parts if not part.flops and part.ms > 0.2 * request_ms]
         if uncounted:
-            self._notes.append(f"Torch has no FLOP formula for what {uncounted[0]} does, so the bound leaves it out.")
+            self._notes.append(f"No FLOPs were counted in {uncounted[0]}, so the bound leaves it out.")
 
-    def _gpu_activity(self) -> GpuActivity | None:
+    def _gpu_activity(self, traced: TracedRequest, median_ms: float) -> GpuActivity | None:
         if not self._cuda:
             return None
-        activity = trace.gpu_activity(self._trace_events, median(self._unwatched_ms))
+        activity = trace.gpu_activity(traced.events, median_ms)
         if activity is None:
+            if traced.has_every_kernel and trace.in_categories(traced.events, *trace.CUDA_CALLS):
+                self._notes.append("The traced request ran no kernel on the GPU.")
+            else:
+                self._notes.append(
+                    "The profiler saw no kernel. It needs CUPTI, which some containers and drivers forbid."
+                )
+            return None
+        if not traced.has_every_kernel:
+            self._notes.append(
+                "The profiler lost some kernels, so their number and the GPU's idle time are left out, and the trace "
+                "has gaps. CUDA 12.6 to 13.0 do this: try a torch that was built for CUDA 13.1 or later."
+            )
             return None
         waits = [Synchronisation(place=place, calls=calls) for place, calls in self._waits_by_place.most_common(10)]
         return activity.changed(synchronisations=waits)
@@ -217,12 +246,16 @@ class Examination:
     def _memory_shares(self, weights: list[MemoryShare]) -> list[MemoryShare]:
         weights_bytes = sum(share.bytes for share in weights)
         if self._allocator and self._at_rest_bytes is not None:
-            return [*weights, *tensors.gpu_allocator_shares(self._allocator, self._at_rest_bytes, weights_bytes)]
+            others = tensors.gpu_allocator_shares(
+                self._allocator, self._at_rest_bytes, weights_bytes, self._graph_pool_bytes
+            )
+            return [*weights, *others]
         if self._device != "cpu" or not weights or not self._at_rest_bytes:
             return []
         shares = [MemoryShare(kind="runtime", bytes=max(0, self._at_rest_bytes - weights_bytes)), *weights]
-        if self._trace_events:
-            shares.append(MemoryShare(kind="activations", bytes=trace.peak_cpu_bytes(self._trace_events)))
+        if self._traced_requests:
+            peak_bytes = max(trace.peak_cpu_bytes(traced.events) for traced in self._traced_requests)
+            shares.append(MemoryShare(kind="activations", bytes=peak_bytes))
         return shares
 
     def _notes_on_what_was_not_seen(self, breakdown: Breakdown) -> Iterator[str]:
@@ -241,8 +274,9 @@ class Examination:
             yield f"{subject} is timed as a whole, since looking inside would make it compile again."
         if breakdown.gpu and breakdown.gpu.graph_launches:
             yield "The modules inside a CUDA graph do not run in Python, so the graph is timed as a whole."
-        if self._cuda and self._trace_events and not breakdown.gpu:
-            yield "The profiler saw no kernel. It needs CUPTI, which some containers and drivers forbid."
+        if self._counted_request and self._counted_request.counter.uncounted:
+            names = ", ".join(sorted(self._counted_request.counter.uncounted)[:5])
+            yield f"The FLOPs of {names} could not be counted, so the FLOPs and the bound leave them out."
 
 
 def _lower_quartile(times_ms: list[float]) -> float:

@@ -20,11 +20,11 @@ class _Row(NamedTuple):
     kind: str
 
 
-def typical(requests: Sequence[Call]) -> list[Call]:
-    """Returns the middle third by time. The means of their parts add up, which medians would not."""
-    ordered = sorted(requests, key=_ms)
-    third = len(ordered) // 3
-    return ordered[third : len(ordered) - third]
+def typical(requests: Sequence[Call], median_ms: float) -> list[Call]:
+    """Returns those most like the median timed request. The means of their parts add up, which medians would not."""
+    nearest = sorted(requests, key=lambda request: abs(_ms(request) - median_ms))[: len(requests) // 3 + 1]
+    # A policy may have quick and slow requests, whose mean would be like neither.
+    return [request for request in nearest if abs(_ms(request) - _ms(nearest[0])) <= 0.25 * _ms(nearest[0])]
 
 
 def module_tree(
@@ -167,9 +167,8 @@ def main_parts(requests: Sequence[Call], wrappers: Collection[str], copies: Mapp
     return {path: part for path, part in parts.items() if path in largest and part.ms >= least_ms}
 
 
-def note_on_rare_part(requests: Sequence[Call]) -> str | None:
+def note_on_rare_part(requests: Sequence[Call], usual: Sequence[Call]) -> str | None:
     """Names a part that only the slow requests run, since it alone may decide L95."""
-    usual = typical(requests)
     usual_paths: set[str] = set()
     for request in usual:
         usual_paths.update(call.path for call in request.walk())

@@ -1,5 +1,6 @@
 """Finds the lines of a policy at which the CPU waits for the GPU."""
 
+import sys
 import traceback
 import warnings
 from collections import Counter
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-_SKIPPED_PATH_PARTS = ("/torch/", "/warnings.py", "/vlaprof/servers/breakdown/")
+_SKIPPED_PACKAGES = ("torch.", "warnings.", "_py_warnings.", "vlaprof.servers.breakdown.")
 
 
 @contextmanager
@@ -42,10 +43,12 @@ def counting_waits(cuda: Any, waits_by_place: Counter[str]) -> Iterator[None]:
 
 def _calling_place() -> str | None:
     """Returns None if it is the server that waits, as it does to fetch the actions."""
-    for frame in reversed(traceback.extract_stack()):
-        if any(part in frame.filename for part in _SKIPPED_PATH_PARTS):
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        # The module's name decides, because a folder of the user's may be called `torch` too.
+        module = str(frame.f_globals.get("__name__"))
+        if f"{module}.".startswith(_SKIPPED_PACKAGES):
             continue
-        if frame.filename.endswith("servers/runner.py"):
+        if module == "vlaprof.servers.runner":
             return None
-        return f"{Path(frame.filename).name}, line {frame.lineno}"
+        return f"{Path(frame.f_code.co_filename).name}, line {line}"
     return None

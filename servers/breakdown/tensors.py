@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from vlaprof.protocols.breakdown import MemoryShare
 from vlaprof.protocols.control import AllocatorStats
@@ -109,10 +109,27 @@ def resident_bytes_at_rest() -> int | None:
     return resident_pages * mmap.PAGESIZE
 
 
-def gpu_allocator_shares(stats: AllocatorStats, at_rest_bytes: int, weights_bytes: int) -> list[MemoryShare]:
+def graph_pool_bytes(cuda: Any) -> int:
+    """What CUDA graphs keep for their activations. A replay allocates nothing, so the allocator calls it free."""
+    try:
+        segments = cuda.memory_snapshot()
+    # The cudaMallocAsync backend has no snapshot, and no such pools.
+    except RuntimeError:
+        return 0
+    pooled = [segment for segment in segments if any(segment.get("segment_pool_id", ()))]
+    return sum(segment["total_size"] - segment["allocated_size"] for segment in pooled)
+
+
+def gpu_allocator_shares(
+    stats: AllocatorStats, at_rest_bytes: int, weights_bytes: int, in_graph_pools_bytes: int
+) -> list[MemoryShare]:
     """The profiler adds the runtime's share, which is what M has beyond these and the weights."""
-    return [
+    unallocated_bytes = stats.reserved_peak_bytes - stats.allocated_peak_bytes
+    graphs_bytes = min(in_graph_pools_bytes, unallocated_bytes)
+    shares = [
         MemoryShare(kind="other_tensors", bytes=max(0, at_rest_bytes - weights_bytes)),
         MemoryShare(kind="activations", bytes=stats.allocated_peak_bytes - at_rest_bytes),
-        MemoryShare(kind="slack", bytes=stats.reserved_peak_bytes - stats.allocated_peak_bytes),
     ]
+    if graphs_bytes:
+        shares.append(MemoryShare(kind="graph_activations", bytes=graphs_bytes))
+    return [*shares, MemoryShare(kind="slack", bytes=unallocated_bytes - graphs_bytes)]

@@ -1,17 +1,16 @@
 """Reads the trace that torch.profiler writes of one request. Its times are in microseconds."""
 
-import json
 import math
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from vlaprof.protocols.breakdown import GpuActivity, Operator
 
 Event = dict[str, Any]
+CUDA_CALLS = ("cuda_runtime", "cuda_driver")
+GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 _MOST_LISTED = 12
 # This is torch's number for the type of device.
 _CPU = 0
@@ -26,19 +25,12 @@ class _OperatorCall:
     """Its time without the operators that it calls."""
 
 
-def events_of(profile: Any) -> list[Event]:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "trace.json")
-        profile.export_chrome_trace(str(file))
-        events: list[Event] = json.loads(file.read_text(errors="replace"), strict=False)["traceEvents"]
-    return events
-
-
-def top_operators(events: Sequence[Event]) -> list[Operator]:
+def top_operators(events: Sequence[Event], thread: object) -> list[Operator]:
+    """Only one thread counts, so that the operators' times cannot add up to more than the request's."""
     calls = []
-    running_by_thread: dict[object, list[_OperatorCall]] = defaultdict(list)
-    for event in sorted(_in_categories(events, "cpu_op"), key=lambda each: (each["ts"], -each["dur"])):
-        running = running_by_thread[event["tid"]]
+    running: list[_OperatorCall] = []
+    of_the_thread = [event for event in in_categories(events, "cpu_op") if event["tid"] == thread]
+    for event in sorted(of_the_thread, key=lambda each: (each["ts"], -each["dur"])):
         while running and running[-1].end_us <= event["ts"]:
             running.pop()
         if running:
@@ -46,7 +38,7 @@ def top_operators(events: Sequence[Event]) -> list[Operator]:
         call = _OperatorCall(event["name"], end_us=event["ts"] + event["dur"], own_us=event["dur"])
         calls.append(call)
         running.append(call)
-    return _largest_totals((call.name, call.own_us) for call in calls)
+    return _largest_totals((call.name, max(0.0, call.own_us)) for call in calls)
 
 
 def gpu_activity(events: Sequence[Event], unprofiled_ms: float) -> GpuActivity | None:
@@ -54,12 +46,12 @@ def gpu_activity(events: Sequence[Event], unprofiled_ms: float) -> GpuActivity |
 
     The idle share is of a request without the profiler, because the profiler slows the CPU and not the kernels.
     """
-    kernels = _in_categories(events, "kernel")
+    kernels = in_categories(events, "kernel")
     if not kernels:
         return None
-    copies = _in_categories(events, "gpu_memcpy")
-    busy_ms = _covered_us([*kernels, *copies, *_in_categories(events, "gpu_memset")]) / 1e3
-    cuda_calls = [event["name"] for event in _in_categories(events, "cuda_runtime", "cuda_driver")]
+    copies = in_categories(events, "gpu_memcpy")
+    busy_ms = _covered_us(in_categories(events, *GPU_WORK)) / 1e3
+    cuda_calls = [event["name"] for event in in_categories(events, *CUDA_CALLS)]
     return GpuActivity(
         kernels=len(kernels),
         graph_launches=len([name for name in cuda_calls if "GraphLaunch" in name]),
@@ -99,10 +91,26 @@ def for_perfetto(events: Sequence[Event]) -> list[Event]:
     for event in events:
         if event.get("ph") in ("X", "s", "f") and event.get("cat") != "Trace":
             drawn.append({key: event[key] for key in _KEPT_KEYS if key in event})
-    return drawn
+    return [*_track_names(events), *drawn]
 
 
-def _in_categories(events: Sequence[Event], *categories: str) -> list[Event]:
+def _track_names(events: Sequence[Event]) -> list[Event]:
+    """These are made here, because torch's own names hold the command's, and call every GPU after it too."""
+    streams = {(event["pid"], event["tid"]) for event in in_categories(events, *GPU_WORK)}
+    on_the_cpu = in_categories(events, "cpu_op", "user_annotation", *CUDA_CALLS)
+    threads = {(event["pid"], event["tid"]) for event in on_the_cpu}
+    names = []
+    for process, thread in sorted(threads | streams, key=str):
+        if (process, thread) in streams:
+            labels = {"process_name": f"GPU {process}", "thread_name": f"stream {thread}"}
+        else:
+            labels = {"process_name": "CPU", "thread_name": f"thread {thread}"}
+        for key, label in labels.items():
+            names.append({"ph": "M", "name": key, "pid": process, "tid": thread, "args": {"name": label}})
+    return names
+
+
+def in_categories(events: Sequence[Event], *categories: str) -> list[Event]:
     return [event for event in events if event.get("ph") == "X" and event.get("cat") in categories]
 
 

@@ -1,27 +1,22 @@
-"""Counts a request's arithmetic and traffic with torch's FLOP formulas, and measures what the device can do."""
+"""Counts a request's arithmetic and traffic, and the least time that they need on this device."""
 
-import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
+from operator import add, sub
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
 from vlaprof.protocols.breakdown import DeviceLimits, Part
 from vlaprof.protocols.protocol import precision_name
+from vlaprof.servers.breakdown import formulas, rates
 from vlaprof.servers.breakdown.calls import Call
 from vlaprof.servers.breakdown.parts import main_calls
 
-# This is larger than any cache.
-_STREAMED_BYTES = 256 * 2**20
-_TRIAL_S = 0.2
-_LAUNCHES_PER_TRIAL = 200
-# A CPU that is slower than this emulates the dtype, and would need minutes for a larger matrix.
-_EMULATED_FLOPS_PER_S = 5e9
+_RATED_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_FP32_CONVOLUTIONS = "fp32 convolutions"
 
 
 @dataclass(frozen=True)
@@ -31,39 +26,38 @@ class Work:
     operators: int = 0
     compute_s: float = 0.0
     """The time that the FLOPs need at the device's highest rate."""
+    fp32_flops: float = 0.0
 
     def __add__(self, other: "Work") -> "Work":
-        return Work(
-            self.flops + other.flops,
-            self.traffic_bytes + other.traffic_bytes,
-            self.operators + other.operators,
-            self.compute_s + other.compute_s,
-        )
+        return Work(*map(add, self._values(), other._values()))
 
     def __sub__(self, other: "Work") -> "Work":
-        return Work(
-            self.flops - other.flops,
-            self.traffic_bytes - other.traffic_bytes,
-            self.operators - other.operators,
-            self.compute_s - other.compute_s,
-        )
+        return Work(*map(sub, self._values(), other._values()))
+
+    def _values(self) -> list[Any]:
+        return list(vars(self).values())
 
 
 class WorkCounter(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, device: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.uncounted: set[str] = set()
+        """The operators whose formula failed, and those that hide other operators."""
         self._device = torch.device(device)
         self._total = Work()
-        self._flops_per_s: dict[torch.dtype, float] = {}
-        self._bytes_per_s = _measure_bytes_per_s(self._device)
-        self._launch_s = _measure_launch_s(self._device)
+        self._flops_per_s: dict[str, float] = {}
+        self._bytes_per_s = rates.bytes_per_s(self._device)
+        self._launch_s = rates.launch_s(self._device)
 
     def reading(self) -> Work:
         return self._total
 
     def limits(self) -> DeviceLimits:
-        rates = {precision_name(str(dtype)): rate for dtype, rate in self._flops_per_s.items()}
-        return DeviceLimits(flops_per_s=rates, bytes_per_s=self._bytes_per_s, launch_us=self._launch_s * 1e6)
+        return DeviceLimits(
+            flops_per_s=self._flops_per_s, bytes_per_s=self._bytes_per_s, launch_us=self._launch_s * 1e6
+        )
 
     def lower_bound_ms(self, work: Work) -> float:
         return 1e3 * max(work.compute_s, work.traffic_bytes / self._bytes_per_s)
@@ -81,6 +75,7 @@ class WorkCounter(TorchDispatchMode):
             bound = "other"
         return part.changed(
             flops=work.flops,
+            fp32_share=work.fp32_flops / work.flops,
             bytes=work.traffic_bytes,
             operators=work.operators,
             bound=bound,
@@ -90,9 +85,12 @@ class WorkCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        formula = _FORMULAS.get(func.overloadpacket)
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            self.uncounted.add(func.__name__)
+            return func(*args, **kwargs)
+        has_formula = formulas.has_formula(func)
         # In inference mode, operators such as `linear` arrive before they are split into those with a formula.
-        if formula is None and func.namespace == "aten":
+        if not has_formula and func.namespace == "aten":
             with self:
                 result = func.decompose(*args, **kwargs)
             if result is not NotImplemented:
@@ -100,22 +98,42 @@ class WorkCounter(TorchDispatchMode):
         result = func(*args, **kwargs)
         if not func.is_view:
             self._total += Work(operators=1)
-        tensors = [each for each in tree_leaves((args, kwargs, result)) if isinstance(each, torch.Tensor)]
-        if formula and tensors[0].device.type == self._device.type:
-            flops = formula(*args, **kwargs, out_val=result)
-            self._total += Work(
-                flops=flops,
-                traffic_bytes=sum(_stored_bytes(tensor) for tensor in tensors),
-                compute_s=flops / self._flops_per_s_in(tensors[0].dtype),
-            )
+        if has_formula:
+            try:
+                self._total += self._work_of(func, args, kwargs, result)
+            # A formula may refuse its shapes, a sparse tensor has no storage, and a trial may not fit in memory.
+            except Exception:
+                self.uncounted.add(str(func.overloadpacket))
         return result
 
-    def _flops_per_s_in(self, dtype: torch.dtype) -> float:
-        if dtype not in (torch.float64, torch.float32, torch.float16):
-            dtype = torch.bfloat16
-        if dtype not in self._flops_per_s:
-            self._flops_per_s[dtype] = _measure_flops_per_s(self._device, dtype)
-        return self._flops_per_s[dtype]
+    def _work_of(self, operator: Any, arguments: Any, keywords: Any, result: Any) -> Work:
+        tensors = [each for each in tree_leaves((arguments, keywords, result)) if isinstance(each, torch.Tensor)]
+        if tensors[0].device.type != self._device.type:
+            return Work()
+        flops = formulas.count_flops(operator, arguments, keywords, result)
+        dtype = tensors[0].dtype
+        compute_s = 0.0
+        # Another dtype's rate would make the bound too high for fp8 and integers, so only their traffic bounds them.
+        if dtype in _RATED_DTYPES:
+            compute_s = flops / self._best_flops_per_s(operator, dtype)
+        return Work(
+            flops=flops,
+            traffic_bytes=sum(_stored_bytes(tensor) for tensor in tensors),
+            compute_s=compute_s,
+            fp32_flops=flops if dtype == torch.float32 else 0,
+        )
+
+    def _best_flops_per_s(self, operator: Any, dtype: torch.dtype) -> float:
+        name = precision_name(str(dtype))
+        if name not in self._flops_per_s:
+            self._flops_per_s[name] = rates.product_flops_per_s(self._device, dtype)
+        if dtype != torch.float32 or not formulas.is_convolution(operator):
+            return self._flops_per_s[name]
+        if _FP32_CONVOLUTIONS not in self._flops_per_s:
+            # A convolution can always be done as a matrix product.
+            measured = rates.fp32_convolution_flops_per_s(self._device)
+            self._flops_per_s[_FP32_CONVOLUTIONS] = max(measured, self._flops_per_s[name])
+        return self._flops_per_s[_FP32_CONVOLUTIONS]
 
 
 @dataclass(frozen=True)
@@ -148,50 +166,3 @@ class CountedRequest:
 def _stored_bytes(tensor: torch.Tensor) -> int:
     """An expanded tensor has more elements than it stores."""
     return min(tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
-
-
-def _measure_flops_per_s(device: torch.device, dtype: torch.dtype) -> float:
-    sides = (4096,) if device.type == "cuda" else (256, 1024)
-    rates = []
-    for side in sides:
-        matrix = torch.full((side, side), 0.5, dtype=dtype, device=device)
-        rate = 2 * side**3 / _fastest_s(device, partial(torch.matmul, matrix, matrix))
-        rates.append(rate)
-        if rate < _EMULATED_FLOPS_PER_S:
-            break
-    return max(rates)
-
-
-def _measure_bytes_per_s(device: torch.device) -> float:
-    values = torch.ones(_STREAMED_BYTES // 4, device=device)
-    return _STREAMED_BYTES / _fastest_s(device, values.sum)
-
-
-def _measure_launch_s(device: torch.device) -> float:
-    layer = torch.nn.Linear(8, 8, device=device)
-    row = torch.ones(1, 8, device=device)
-    return _fastest_s(device, lambda: [layer(row) for _ in range(_LAUNCHES_PER_TRIAL)]) / _LAUNCHES_PER_TRIAL
-
-
-def _fastest_s(device: torch.device, trial: Callable[[], object]) -> float:
-    times_s: list[float] = []
-    while len(times_s) < 3 or sum(times_s) < _TRIAL_S:
-        _wait_for(device)
-        started_s = time.perf_counter()
-        trial()
-        _wait_for(device)
-        times_s.append(time.perf_counter() - started_s)
-    return min(times_s)
-
-
-def _wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-
-
-def _attention_flops(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any, **__: Any) -> int:
-    """Torch has no formula for the CPU's kernel."""
-    return 2 * query.shape[:-1].numel() * key.shape[-2] * (query.shape[-1] + value.shape[-1])
-
-
-_FORMULAS = {**flop_registry, torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,11 +115,16 @@ class Cuda:
     def reset_peak_memory_stats(self):
         self.allocated_peak, self.reserved_peak = self.allocated, self.reserved
 
+    def memory_snapshot(self):
+        return []
+
     def set_sync_debug_mode(self, mode):
         pass
 
     def _sleep(self, cycles):
-        self.kernels.append({"ph": "X", "cat": "kernel", "name": "spin", "ts": 0, "dur": cycles / 2e3})
+        number = len(self.kernels)
+        self.kernels.append(trace_event("cuda_runtime", "cudaLaunchKernel", time.perf_counter(), 0, number))
+        self.kernels.append(trace_event("kernel", "spin", time.perf_counter(), cycles / 2e9, number))
         self.busy_until_s = max(self.busy_until_s, time.perf_counter()) + cycles / 2e9
 
     def synchronize(self):
@@ -170,6 +175,18 @@ def get_num_threads():
     return 1
 
 
+def trace_event(category, name, start_s, length_s, correlation=None):
+    timing = {"ts": start_s * 1e6, "dur": length_s * 1e6}
+    return {"ph": "X", "cat": category, "name": name, "pid": 0, "tid": 7, "args": {"correlation": correlation}} | timing
+
+
+@contextmanager
+def record_function(name):
+    started_s = time.perf_counter()
+    yield
+    cuda.kernels.append(trace_event("user_annotation", name, started_s, time.perf_counter() - started_s))
+
+
 class Profile(nullcontext):
     """Writes the kernels that `_sleep` starts, as torch.profiler's trace has them."""
 
@@ -182,5 +199,5 @@ class Profile(nullcontext):
 
 
 profiler = SimpleNamespace(
-    profile=Profile, record_function=nullcontext, ProfilerActivity=SimpleNamespace(CPU="cpu", CUDA="cuda")
+    profile=Profile, record_function=record_function, ProfilerActivity=SimpleNamespace(CPU="cpu", CUDA="cuda")
 )

@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,9 +11,10 @@ from tests.fakes.gpu_run import POLICY
 from tests.records import make_record
 from tests.support import QUICK, vlaprof, write_policy
 from vlaprof.profiler import api
-from vlaprof.profiler.measure.breakdown import completed
+from vlaprof.profiler.measure.breakdown import at_the_timed_speed, completed
 from vlaprof.profiler.record.store import read_folder
-from vlaprof.protocols.breakdown import Breakdown, Part
+from vlaprof.profiler.report import breakdown_words
+from vlaprof.protocols.breakdown import Breakdown, GpuActivity, Operator, Part
 from vlaprof.servers.breakdown import trace
 
 KNOWN = """
@@ -141,12 +143,51 @@ def test_a_gpus_trace_gives_its_idle_share_and_the_step_that_follows():
     events += [event("cpu_op", "aten::linear", 0, 100), event("cpu_op", "aten::addmm", 10, 70)]
     gpu = trace.gpu_activity(events, unprofiled_ms=10)
     assert (gpu.kernels, gpu.busy_ms, gpu.waits, gpu.copies[0].calls, gpu.top_kernels[0].ms) == (501, 3, 1, 1, 2.5)
-    assert [(each.name, each.ms) for each in trace.top_operators(events)] == [
+    assert [(each.name, each.ms) for each in trace.top_operators(events, thread=1)] == [
         ("aten::addmm", 0.07),
         ("aten::linear", 0.03),
     ]
     steps = completed(Breakdown(request_ms=10, gpu=gpu), None, on_gpu=True).next_steps
     assert steps == ["The GPU is idle for 70% of a request, over 501 launches: try CUDA graphs."]
+
+
+def timed_at(*model_ms):
+    return SimpleNamespace(stage_ms={"queue": [9] * len(model_ms), "model": list(model_ms)})
+
+
+def test_every_time_is_of_the_median_timed_request_however_the_host_slowed_afterwards():
+    parts = [Part(path="vision", calls=1, ms=24, lower_bound_ms=18), Part(path="head", calls=1, ms=3, lower_bound_ms=1)]
+    seen = Breakdown(
+        request_ms=30,
+        unprofiled_ms=21,
+        overhead_share=-0.02,
+        parts=parts,
+        between_parts_ms=3,
+        lower_bound_ms=19,
+        traced_ms=80,
+        operators=[Operator(name="aten::addmm", calls=1, ms=54)],
+    )
+    found = at_the_timed_speed(seen, timed_at(10, 20, 90))
+    assert [(part.ms, part.lower_bound_ms) for part in found.parts] == [(16, 16), (2, 1)]
+    assert (found.request_ms, found.between_parts_ms, found.lower_bound_ms) == (20, 2, 17)
+    assert list(breakdown_words.remarks(found)) == [
+        "The parts add up to 20.0 ms, the server's median time for a timed request. "
+        "They are scaled from later requests of 30.0 ms.",
+        "Top operators, by their time on the CPU: aten::addmm 13.5 ms.",
+    ]
+
+
+@pytest.mark.parametrize(("busy_ms", "expected"), [(5, (5, 0.75, 5)), (21, (20, 0, 20)), (60, None)])
+def test_the_gpu_is_never_busy_for_longer_than_the_request(busy_ms, expected):
+    kernels = [Operator(name="gemm", calls=1, ms=busy_ms)]
+    gpu = GpuActivity(
+        kernels=1, graph_launches=0, busy_ms=busy_ms, idle_share=0.5, top_kernels=kernels, copies=[], waits=1
+    )
+    found = at_the_timed_speed(Breakdown(unprofiled_ms=10, gpu=gpu), timed_at(20))
+    if expected:
+        assert (found.gpu.busy_ms, found.gpu.idle_share, found.gpu.top_kernels[0].ms) == expected
+    else:
+        assert found.gpu is None and "60.0 ms in the traced request" in found.notes[0]
 
 
 def test_compare_names_the_part_that_moved():
