@@ -24,6 +24,10 @@ if __name__ == "__main__":
         from vlaprof.servers.policies.demo import seeded_weights_file
 
         seeded_weights_file(sys.argv[2].lower())
+    elif sys.argv[1:2] == ["reference"]:
+        from vlaprof.servers.reference.building import build_for_the_profiler
+
+        build_for_the_profiler(sys.argv[2], Path(sys.argv[3]), small=sys.argv[4] == "small")
     else:
         from vlaprof.servers.app import main
 

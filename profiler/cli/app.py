@@ -13,7 +13,7 @@ import typer
 from vlaprof import __version__
 from vlaprof.common.errors import VlaprofError
 from vlaprof.common.privacy import Redactor
-from vlaprof.profiler.cli import choice_commands, machine_commands, measure_commands, record_commands
+from vlaprof.profiler.cli import choice_commands, machine_commands, measure_commands, record_commands, reference_command
 from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
 from vlaprof.profiler.report import terminal
 
@@ -68,6 +68,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     machine_commands.service,
     machine_commands.doctor,
     machine_commands.selftest,
+    reference_command.reference,
     record_commands.schema,
 )
 for command in _COMMANDS:

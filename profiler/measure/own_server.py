@@ -39,7 +39,7 @@ from vlaprof.protocols.control import resolve
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, preset_names
 
-_BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
+BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
 _OUR_STDERR = 2
 _LISTING_TIMEOUT_S = 120.0
 # Our own questions to the server are no timed requests, and some collect garbage.
@@ -200,7 +200,7 @@ def _make_demo_weights(plan: ServerPlan) -> None:
     # Unlike Path.exists, this takes a size that is too long for a file's name.
     if source.kind != "demo" or os.path.exists(control.demo_weights_file(source.options)):  # noqa: PTH110
         return
-    command = [plan.python, str(_BOOT_SCRIPT), "demo-weights", source.options.get("size", "small")]
+    command = [plan.python, str(BOOT_SCRIPT), "demo-weights", source.options.get("size", "small")]
     child = GuardedProcess(command, {"CUDA_VISIBLE_DEVICES": ""}, stderr=subprocess.DEVNULL)
     try:
         child.process.wait()
@@ -237,7 +237,7 @@ def start_server(
     with listener:
         url = url_of(listener)
         child = GuardedProcess(
-            [plan.python, str(_BOOT_SCRIPT)],
+            [plan.python, str(BOOT_SCRIPT)],
             {**target.environment(), "PYTHONUNBUFFERED": "1"},
             watch=watch,
             stdin=subprocess.PIPE,
