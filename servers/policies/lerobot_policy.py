@@ -1,6 +1,7 @@
 """Runs a LeRobot checkpoint so that every request computes a fresh chunk."""
 
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from vlaprof.common.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Camera, precision_name
 from vlaprof.servers.policies import lerobot_loading
+from vlaprof.servers.policies.initialisers import without_random_initialisers
 from vlaprof.servers.policies.lerobot_inputs import RobotInputs
 from vlaprof.servers.policies.lerobot_weights import load_model
 from vlaprof.servers.policies.loading import TORCH_DTYPE_NAMES, Settings, check_settings
@@ -17,14 +19,16 @@ from vlaprof.servers.policies.loading import TORCH_DTYPE_NAMES, Settings, check_
 
 class LeRobotPolicy:
     def __init__(self, settings: Settings, cameras: dict[str, Camera] | None) -> None:
-        check_settings(settings, known_options=["trust_remote_code"])
+        check_settings(settings, known_options=["skip_random_init", "trust_remote_code"])
         folder = str(settings.checkpoint)
         config = lerobot_loading.load_config(folder, settings)
         self._config = config
         # LeRobot's own scripts for evaluating and for running a robot do the same.
         torch.backends.cuda.matmul.allow_tf32 = True
         torch.backends.cudnn.allow_tf32 = True
-        self._loaded = load_model(folder, config, settings.checkpoints[1:])
+        skips_random_init = settings.options.get("skip_random_init", "").lower() == "true"
+        with without_random_initialisers() if skips_random_init else nullcontext():
+            self._loaded = load_model(folder, config, settings.checkpoints[1:])
         self.policy = self._loaded.policy
         self._preprocessor, self._postprocessor = lerobot_loading.load_processors(folder, config)
         self._device = torch.device(settings.device)
