@@ -37,6 +37,8 @@ class LeRobotPolicy:
         self._autocast = self._apply_precision(settings.precision)
         if config.type == "tdmpc":
             _add_camera_key_for_tdmpc(self.policy)
+        if config.type == "lingbot_vla_v2":
+            _keep_image_dtype_for_lingbot(self.policy)
         self._inputs = RobotInputs(config, self._preprocessor, cameras)
 
     def _apply_precision(self, asked: str | None) -> torch.dtype | None:
@@ -143,6 +145,15 @@ def _add_camera_key_for_tdmpc(policy: Any) -> None:
         return dict.fromkeys(policy.config.image_features, batch["observation.image"]) | batch
 
     policy.model._encoder.register_forward_pre_hook(rename)
+
+
+def _keep_image_dtype_for_lingbot(policy: Any) -> None:
+    """LeRobot 0.7.1 adds fp32 positions to the image's patches, and its bf16 layers then refuse the sum."""
+
+    def cast(block: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (arguments[0].to(block.norm1.weight.dtype), *arguments[1:])
+
+    policy.model.qwenvl_with_expert.qwenvl.model.visual.blocks[0].register_forward_pre_hook(cast)
 
 
 def _actions_in(output: Any) -> Any:

@@ -13,7 +13,6 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 from vlaprof.common.errors import InputError
 from vlaprof.protocols.reference import REFERENCE_POLICIES, backbone_folder_name
-from vlaprof.servers.policies.initialisers import without_random_initialisers
 from vlaprof.servers.reference.random_weights import write_random_weights
 from vlaprof.servers.reference.recipes import RECIPES, SMALL_INPUTS, TWO_ARMS, Inputs
 
@@ -38,11 +37,11 @@ def build(name: str, folder: Path, small: bool) -> int:
         config = _config(name, SMALL_INPUTS, changes | recipe.small_config)
     else:
         config = _config(name, TWO_ARMS, changes)
-    policy = _unfilled_policy(config)
+    policy = _build_policy(config)
     if not small:
         as_published = policy
         if recipe.published_inputs != TWO_ARMS:
-            as_published = _unfilled_policy(_config(name, recipe.published_inputs, changes))
+            as_published = _build_policy(_config(name, recipe.published_inputs, changes))
         _require_published_size(name, _count_parameters(as_published))
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -75,11 +74,12 @@ def _config(name: str, inputs: Inputs, changes: dict[str, Any]) -> Any:
     return draccus.decode(PreTrainedConfig.get_choice_class(name), values)
 
 
-def _unfilled_policy(config: Any) -> Any:
+def _build_policy(config: Any) -> Any:
     policy_class = get_policy_class(config.type)
-    if RECIPES[config.type].is_large:
-        config.device = "meta"
-    with torch.device(config.device), without_random_initialisers():
+    if not RECIPES[config.type].is_large:
+        return policy_class(config)
+    config.device = "meta"
+    with torch.device("meta"):
         policy = policy_class(config)
     config.device = "cpu"
     return policy
