@@ -110,7 +110,7 @@ def _with_scaled_parts(found: Breakdown, median_ms: float) -> Breakdown:
         return found
     scale = median_ms / found.request_ms
     parts = []
-    # The device's rates were measured at the host's later speed, so a bound can pass a part's scaled time.
+    # The server held the bounds against the first launch's median, and that of all launches may be lower.
     excess_bound_ms = 0.0
     for part in found.parts:
         scaled = part.changed(ms=part.ms * scale)

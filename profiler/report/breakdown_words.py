@@ -146,13 +146,8 @@ def _describe_total(breakdown: Breakdown, request_ms: float) -> Iterator[str]:
         yield f"The parts add up to {number(request_ms)} ms, in requests that came after the timed ones."
         return
     yield f"The parts add up to {number(request_ms)} ms, the server's median time for a timed request."
-    if abs(breakdown.scale - 1) < _LEAST_CHANGE_TO_MENTION:
-        return
-    measured_ms = request_ms / breakdown.scale
-    yield f"They are scaled from later requests of {number(measured_ms)} ms."
-    overhead_share = breakdown.overhead_share or 0
-    if measured_ms > request_ms and overhead_share >= _LEAST_CHANGE_TO_MENTION:
-        yield "Timing the parts made those slower."
+    if abs(breakdown.scale - 1) >= _LEAST_CHANGE_TO_MENTION:
+        yield f"They are scaled from later, watched requests of {number(request_ms / breakdown.scale)} ms."
 
 
 def _describe_gpu(gpu: GpuActivity) -> Iterator[str]:

@@ -204,9 +204,9 @@ class Examination:
             self._notes.append(rare_part_note)
         counted = self._counted_request
         if counted and counted.has_flops():
-            main_parts, lower_bound_ms = counted.with_bounds(main_parts, wrappers)
+            main_parts, lower_bound_ms = counted.with_bounds(main_parts, wrappers, scale=median_ms / request_ms)
             self._note_uncounted_part(list(main_parts.values()), request_ms)
-            breakdown = breakdown.changed(limits=counted.limits(), lower_bound_ms=min(lower_bound_ms, request_ms))
+            breakdown = breakdown.changed(limits=counted.limits(), lower_bound_ms=min(lower_bound_ms, median_ms))
         watched_ms = _lower_quartile([request.end for request in self._timed_requests])
         return breakdown.changed(
             request_ms=request_ms,

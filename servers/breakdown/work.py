@@ -62,7 +62,7 @@ class WorkCounter(TorchDispatchMode):
     def lower_bound_ms(self, work: Work) -> float:
         return 1e3 * max(work.compute_s, work.traffic_bytes / self._bytes_per_s)
 
-    def with_work(self, part: Part, work: Work) -> Part:
+    def with_work(self, part: Part, work: Work, scale: float) -> Part:
         if not work.flops:
             return part
         needed_s = {
@@ -71,7 +71,7 @@ class WorkCounter(TorchDispatchMode):
             "launch": work.operators * self._launch_s,
         }
         bound = max(needed_s, key=lambda name: needed_s[name])
-        if 1e3 * needed_s[bound] <= 0.05 * part.ms:
+        if 1e3 * needed_s[bound] <= 0.05 * part.ms * scale:
             bound = "other"
         return part.changed(
             flops=work.flops,
@@ -80,7 +80,7 @@ class WorkCounter(TorchDispatchMode):
             operators=work.operators,
             bound=bound,
             # Weights that stay in a cache are read faster than the bandwidth.
-            lower_bound_ms=min(part.ms, self.lower_bound_ms(work)),
+            lower_bound_ms=min(part.ms * scale, self.lower_bound_ms(work)),
         )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -148,8 +148,13 @@ class CountedRequest:
     def limits(self) -> DeviceLimits:
         return self.counter.limits()
 
-    def with_bounds(self, parts: Mapping[str, Part], wrappers: Collection[str]) -> tuple[dict[str, Part], float]:
-        """Returns the parts with their work and bounds, and the lower bound of the whole request in milliseconds."""
+    def with_bounds(
+        self, parts: Mapping[str, Part], wrappers: Collection[str], scale: float
+    ) -> tuple[dict[str, Part], float]:
+        """Returns the parts with their work and bounds, and the lower bound of the whole request in milliseconds.
+
+        The parts' times will be shown multiplied by `scale`, so that is what the bounds are held against.
+        """
         bounded = {}
         outside_parts = self.request.end
         for path, part in parts.items():
@@ -157,7 +162,7 @@ class CountedRequest:
             for call in main_calls(self.request, wrappers):
                 if call.path == path:
                     work += call.end - call.start
-            bounded[path] = self.counter.with_work(part, work)
+            bounded[path] = self.counter.with_work(part, work, scale)
             outside_parts -= work
         in_parts_ms = sum(part.lower_bound_ms or 0 for part in bounded.values())
         return bounded, in_parts_ms + self.counter.lower_bound_ms(outside_parts)

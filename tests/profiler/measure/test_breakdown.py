@@ -172,7 +172,7 @@ def test_every_time_is_of_the_median_timed_request_however_the_host_slowed_after
     assert (found.request_ms, found.between_parts_ms, found.lower_bound_ms) == (20, 2, 17)
     assert list(breakdown_words.remarks(found)) == [
         "The parts add up to 20.0 ms, the server's median time for a timed request. "
-        "They are scaled from later requests of 30.0 ms.",
+        "They are scaled from later, watched requests of 30.0 ms.",
         "Top operators, by their time on the CPU: aten::addmm 13.5 ms.",
     ]
 
