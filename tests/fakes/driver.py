@@ -6,12 +6,13 @@ Processes allocate by writing lines of "UUID BYTES" or "INDEX BYTES" to a file i
 import ctypes
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 import pynvml
 
+MIB = 2**20
 GIB = 2**30
 UNAVAILABLE = 2**64 - 1
 OK = pynvml.NVML_SUCCESS
@@ -33,9 +34,41 @@ class Card:
     slices: list | None = None
     displays: dict = field(default_factory=dict)
     """Processes that are only in the graphics list."""
+    computing_displays: dict = field(default_factory=dict)
+    """Processes that are in the graphics and the compute list, which nvidia-smi calls C+G."""
+    mps_clients: dict = field(default_factory=dict)
+    """Other people's processes that are only in the MPS list."""
+    also_lists_ours_in: str | None = None
+    """Graphics for a policy that renders, or MPSCompute under MPS."""
+    overhead_per_process: int = 0
+    """What the device's figure counts for each process beyond the size that is listed."""
     busy_percent: Callable[[], int] = lambda: 0
     clock_event_reasons: int = 0
     has_sensors: bool = True
+
+
+# These three follow nvidia-smi's output on real machines, with drivers 590 and 595.
+def h100(**changes):
+    facts = {"name": "NVIDIA H100 80GB HBM3", "total": 81559 * MIB, "reserved": 479 * MIB}
+    return Card(**facts | {"overhead_per_process": 7 * MIB} | changes)
+
+
+def h100_in_slices(**changes_to_the_first):
+    """An empty slice has some memory in use."""
+    slices = []
+    for number, (profile, total_mib, used_mib) in enumerate([("3g.40gb", 40448, 26), ("1g.10gb", 9984, 9)]):
+        name, uuid = f"NVIDIA H100 80GB HBM3 MIG {profile}", f"MIG-0000000{number}-0000-0000-0000-000000000000"
+        part = Card(uuid, name, total_mib * MIB, reserved=0, unlisted=used_mib * MIB, overhead_per_process=4 * MIB)
+        slices.append(part)
+    slices[0] = replace(slices[0], **changes_to_the_first)
+    return h100(slices=slices)
+
+
+def rtx_4080_with_a_desktop(**changes):
+    """The compositor computes too, and much of the memory in use is listed for no process."""
+    facts = {"name": "NVIDIA GeForce RTX 4080 SUPER", "total": 16376 * MIB, "reserved": 434 * MIB}
+    desktop = {"computing_displays": {2100: 25 * MIB}, "displays": {2400: 200 * MIB, 2900: 120 * MIB}}
+    return Card(**facts | desktop | {"unlisted": 220 * MIB, "overhead_per_process": 7 * MIB} | changes)
 
 
 class Driver:
@@ -133,10 +166,15 @@ class Driver:
         return card.memory_error
 
     def _used(self, card):
-        return card.unlisted + sum((card.others | card.displays).values()) + sum(self.allocations(card).values())
+        others = card.others | card.displays | card.computing_displays | card.mps_clients
+        sizes = [*others.values(), *self.allocations(card).values()]
+        in_slices = sum(self._used(part) for part in card.slices or [])
+        return card.unlisted + sum(sizes) + card.overhead_per_process * len(sizes) + in_slices
 
-    def _listed(self, card):
-        listed = dict(card.others)
+    def _ours(self, card, kind="Compute"):
+        listed = {}
+        if kind not in ("Compute", card.also_lists_ours_in):
+            return listed
         for pid, size in self.allocations(card).items():
             listed |= {
                 "pid": {pid: size},
@@ -149,11 +187,12 @@ class Driver:
         return listed
 
     def _DeviceGetComputeRunningProcesses_v3(self, handle, count, entries):
-        return self._fill(self._listed(self._card(handle)), count, entries)
+        card = self._card(handle)
+        return self._fill(card.others | card.computing_displays | self._ours(card), count, entries)
 
     def _DeviceGetGraphicsRunningProcesses_v3(self, handle, count, entries):
-        # A process that is in two lists must count once.
-        return self._fill(self._listed(self._card(handle)) | self._card(handle).displays, count, entries)
+        card = self._card(handle)
+        return self._fill(card.displays | card.computing_displays | self._ours(card, "Graphics"), count, entries)
 
     def _fill(self, listed, count, entries):
         count.value = len(listed)
@@ -164,7 +203,8 @@ class Driver:
         return OK
 
     def _DeviceGetMPSComputeRunningProcesses_v3(self, handle, count, entries):
-        return NOT_SUPPORTED
+        card = self._card(handle)
+        return self._fill(card.mps_clients | self._ours(card, "MPSCompute"), count, entries)
 
     _DeviceGetComputeRunningProcesses_v2 = _DeviceGetComputeRunningProcesses_v3
     _DeviceGetGraphicsRunningProcesses_v2 = _DeviceGetGraphicsRunningProcesses_v3
@@ -172,11 +212,19 @@ class Driver:
 
     def _sense(self, handle, out, value):
         out.value = value
-        return OK if self._card(handle).has_sensors else NOT_SUPPORTED
+        card = self._card(handle)
+        return OK if card.has_sensors and not self._is_a_slice(card) else NOT_SUPPORTED
+
+    def _is_a_slice(self, device):
+        return not any(device is card for card in self.cards)
 
     def _DeviceGetUtilizationRates(self, handle, rates):
-        rates.gpu = self._card(handle).busy_percent()
-        return OK if self._card(handle).has_sensors else NOT_SUPPORTED
+        card = self._card(handle)
+        # With MIG on, neither the card nor its slices have this sensor.
+        if not card.has_sensors or card.slices is not None or self._is_a_slice(card):
+            return NOT_SUPPORTED
+        rates.gpu = card.busy_percent()
+        return OK
 
     def _DeviceGetClockInfo(self, handle, kind, out):
         return self._sense(handle, out, 1980 if kind.value == pynvml.NVML_CLOCK_SM else 2619)

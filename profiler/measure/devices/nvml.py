@@ -12,6 +12,14 @@ from vlaprof.profiler.record.readings import SensorReading
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
+# Other packages install a module called pynvml too, and theirs lack some of these.
+_NEWER_NAMES = (
+    "NVMLLibraryMismatchError",
+    "nvmlMemory_v2",
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlDeviceGetMPSComputeRunningProcesses_v2",
+    "nvmlDeviceGetMPSComputeRunningProcesses_v3",
+)
 
 
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -65,8 +73,11 @@ class Gpu:
         return listed
 
     def computing_pids(self) -> set[int]:
-        """The processes that have a CUDA context. Those that only draw a display are left out."""
-        return {process.pid for process in self._processes("Compute")}
+        """The processes that have a CUDA context, or share that of the Multi-Process Service (MPS)."""
+        return {process.pid for process in self._processes("Compute") + self._processes("MPSCompute")}
+
+    def drawing_pids(self) -> set[int]:
+        return {process.pid for process in self._processes("Graphics")}
 
     def _processes(self, kind: str) -> list[Any]:
         # Drivers before 510 have only the second version.
@@ -169,4 +180,20 @@ def _start_nvml() -> bool:
                 cause=str(error),
             )
         ) from error
+    _require_a_recent_binding()
     return True
+
+
+def _require_a_recent_binding() -> None:
+    if all(hasattr(pynvml, name) for name in _NEWER_NAMES):
+        return
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlShutdown()
+    raise InputError(
+        message(
+            "The GPU cannot be read, because an old pynvml module ({file}) has taken the place of nvidia-ml-py's. "
+            "Run `pip uninstall pynvml nvidia-ml-py3`, and then `pip install --force-reinstall nvidia-ml-py`. "
+            "To measure on the CPU, pass {--device} cpu.",
+            file=str(pynvml.__file__),
+        )
+    )

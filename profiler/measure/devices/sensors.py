@@ -26,6 +26,8 @@ _BUSY_PERCENT = 10
 # A desktop on an idling card shows up to about half.
 _BUSY_DISPLAY_PERCENT = 70
 _EMPTY_CARD_BYTES = 64 * 2**20
+# A compositor or a browser both draws and computes. So does a simulator, which holds far more.
+_LARGEST_COMPUTING_DISPLAY_BYTES = 512 * 2**20
 
 
 class SensorWatch:
@@ -113,25 +115,33 @@ def look_for_other_processes(
     """
     own_ids = server_ids or frozenset()
     listed = {pid: size for pid, size in gpu.process_bytes().items() if pid not in own_ids}
-    computing_pids = gpu.computing_pids() & listed.keys()
-    used_bytes = 0
+    working_pids = _not_displays(gpu, listed)
+    used_bytes = None
     # The device's figure says nothing of others while it includes the driver's reservation or the server.
     if not gpu.counts_reservation and not own_ids:
-        used_bytes = gpu.used_bytes() or 0
+        used_bytes = gpu.used_bytes()
     # A container's list leaves out other containers' processes, but their memory shows.
-    is_occupied = bool(listed) or used_bytes > _EMPTY_CARD_BYTES
+    is_occupied = bool(listed) or (used_bytes or 0) > _EMPTY_CARD_BYTES
+    # An empty card does no work. Some still read 100% for days after a process was killed inside a kernel.
+    is_known_to_be_empty = not is_occupied and used_bytes is not None
 
     busy_percent = None
-    if is_occupied or gpu.busy_percent():
-        has_only_displays = bool(listed) and not computing_pids
+    if not is_known_to_be_empty and (is_occupied or gpu.busy_percent()):
+        has_only_displays = bool(listed) and not working_pids
         busy_percent = _sustained_percent(gpu, _BUSY_DISPLAY_PERCENT if has_only_displays else _BUSY_PERCENT, sleep)
     if busy_percent is not None and not sharing_is_meant:
-        raise _busy_gpu_error(gpu, busy_percent, computing_pids or set(listed))
+        raise _busy_gpu_error(gpu, busy_percent, working_pids or set(listed))
 
     held_bytes = None
     if is_occupied and server_ids is not None:
-        held_bytes = max(used_bytes, sum(size or 0 for size in listed.values()))
+        held_bytes = max(used_bytes or 0, sum(size or 0 for size in listed.values()))
     return OtherProcesses(busy_percent=busy_percent, held_bytes=held_bytes, has_sensor=gpu.busy_percent() is not None)
+
+
+def _not_displays(gpu: Gpu, listed: dict[int, int | None]) -> set[int]:
+    small_pids = {pid for pid, size in listed.items() if (size or 0) <= _LARGEST_COMPUTING_DISPLAY_BYTES}
+    display_pids = gpu.drawing_pids() & small_pids
+    return (gpu.computing_pids() & listed.keys()) - display_pids
 
 
 def _busy_gpu_error(gpu: Gpu, busy_percent: int, pids: set[int]) -> InputError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakes.driver import GIB, Card
+from tests.fakes.driver import GIB, MIB, NOT_SUPPORTED, Card, h100, h100_in_slices, rtx_4080_with_a_desktop
 from tests.fakes.gpu_run import measure, on_measuring, status_of
 from tests.records import make_record
 from tests.support import QUICK, check, vlaprof, write_policy
@@ -35,8 +35,22 @@ def busy(*percents):
         (Card(others={5000: GIB}, busy_percent=itertools.cycle([0, 99, 99, 99]).__next__), "PID 5000"),
         (Card(unlisted=GIB, busy_percent=busy(99)), "not visible from here"),
         (Card(displays={900: GIB}, busy_percent=busy(99)), "PID 900"),
+        (h100(busy_percent=busy(100)), "pass"),
+        (h100(unlisted=2 * MIB, busy_percent=busy(100)), "pass"),
+        (Card(memory_error=NOT_SUPPORTED, busy_percent=busy(100)), "not visible from here"),
+        (rtx_4080_with_a_desktop(busy_percent=busy(35)), "warn"),
+        (rtx_4080_with_a_desktop(busy_percent=busy(90)), "PID 2100, 2400, 2900"),
+        (rtx_4080_with_a_desktop(others={5000: 360 * MIB}, busy_percent=busy(35)), r"\(PID 5000\)"),
+        (Card(computing_displays={5000: 4 * GIB}, busy_percent=busy(35)), "PID 5000"),
+        (Card(mps_clients={5000: GIB}, busy_percent=busy(35)), "PID 5000"),
+        (h100_in_slices(), "pass"),
+        (h100_in_slices(others={5000: 7 * GIB}), "warn"),
     ],
-    ids=["empty", "just left", "display", "idle", "MIG", "busy", "training", "another container", "game"],
+    ids=[
+        *("empty", "just left", "display", "idle", "no sensor", "busy", "training", "another container", "game"),
+        *("stuck sensor", "stuck, nearly empty", "memory unknown", "desktop", "busy desktop", "desktop and encoder"),
+        *("simulator", "MPS client", "empty slice", "used slice"),
+    ],
 )
 def test_only_sustained_use_by_others_refuses_the_start(install_driver, card, expected):
     install_driver(card)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from tests.fakes.driver import GIB, NOT_SUPPORTED, Card
+from tests.fakes.driver import GIB, MIB, NOT_SUPPORTED, Card, h100, h100_in_slices, rtx_4080_with_a_desktop
 from tests.fakes.gpu_run import POLICY, measure, on_measuring, run, status_of
 from tests.support import ROOT, started, wait_for
 from vlaprof.common.errors import InputError
@@ -41,6 +41,40 @@ def test_each_kind_of_driver_gives_the_same_figure_and_names_its_method(install_
     assert (outcome.exit_code, summary.peak_memory_gib, summary.memory_method) == (0, 3.0, method)
     assert status_of(outcome.record, "memory_method") == ("pass" if method == "nvml_process" else "warn")
     assert (outcome.record.device.uuid, outcome.record.device.driver) == (card.uuid, "575.57.08")
+
+
+@pytest.mark.parametrize(
+    ("card", "has_energy"),
+    [
+        (h100(), True),
+        (h100(also_lists_ours_in="MPSCompute", others={5000: 30 * MIB}), True),
+        (h100_in_slices(), False),
+        (rtx_4080_with_a_desktop(also_lists_ours_in="Graphics"), True),
+    ],
+    ids=["H100", "MPS", "MIG", "desktop"],
+)
+@pytest.mark.slow
+def test_real_cards_overheads_and_second_listings_stay_out_of_m(install_driver, card, has_energy):
+    install_driver(card)
+    record = measure(requests=22, sleep_s=0.1).record
+    assert (record.summary.peak_memory_gib, record.summary.memory_method) == (3.0, "nvml_process")
+    assert record.samples.launches[0].surroundings.sensors[-1].sm_clock_mhz == 1980
+    assert (record.summary.energy_j_per_request is not None) == has_energy
+
+
+@pytest.mark.parametrize("missing", ["NVMLLibraryMismatchError", "nvmlMemory_v2"])
+def test_an_old_pynvml_is_named_with_its_cure(install_driver, monkeypatch, missing):
+    install_driver()
+    monkeypatch.delattr(pynvml, missing)
+    with pytest.raises(InputError, match="pip uninstall pynvml"):
+        measure()
+
+
+def test_an_old_pynvml_does_not_matter_without_a_driver(install_driver, monkeypatch):
+    install_driver(init_error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    monkeypatch.delattr(pynvml, "NVMLLibraryMismatchError")
+    with selection.open_target("auto") as target:
+        assert target.device.kind == "cpu"
 
 
 @pytest.mark.parametrize("without", [(), ("nvmlDeviceGetMemoryInfo_v2",)])
