@@ -85,8 +85,9 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
 
 
 def _measure_the_next_pair(old: Recording, new: Recording, measured: _Pairs, rules: Rules, progress: Progress) -> Pair:
-    sides = [Contender(recording.subject, measured.launches(recording.subject.label)) for recording in (old, new)]
-    return measure_pair(sides[0], sides[1], measured.fit_together, rules, progress)
+    old_side = Contender(old.subject, measured.launches(OLD), is_old=True)
+    new_side = Contender(new.subject, measured.launches(NEW), is_old=False)
+    return measure_pair(old_side, new_side, measured.fit_together, rules, progress)
 
 
 def _is_enough(old: Recording, new: Recording, measured: _Pairs, rules: Rules, has_time_for_another: bool) -> bool:

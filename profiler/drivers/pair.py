@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from vlaprof.common.errors import OutOfMemoryError
+from vlaprof.common.errors import OutOfMemoryError, PolicyError
 from vlaprof.profiler.compare.comparability import read_names, require_alike
 from vlaprof.profiler.drivers.turns import Player, take_turns
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
@@ -22,6 +22,7 @@ class Contender:
     subject: Subject
     earlier: Sequence[LaunchResult]
     """Its launches in the pairs before this one."""
+    is_old: bool
 
     @property
     def label(self) -> str:
@@ -37,6 +38,8 @@ class Pair:
     """By the side's label. A pair that was cut short may lack one."""
     together: bool
     error: BaseException | None = None
+    second_failed_to_start: bool = False
+    """Beside the first, on the same device. The first may have been the cause."""
 
     def raise_if_cut_short(self) -> None:
         if self.error:
@@ -49,9 +52,14 @@ def measure_pair(old: Contender, new: Contender, may_fit_together: bool, rules: 
     first, second = (new, old) if len(old.earlier) % 2 else (old, new)
     if may_fit_together:
         pair = _together(first, second, rules, progress)
-        if not isinstance(pair.error, OutOfMemoryError):
+        if isinstance(pair.error, OutOfMemoryError):
+            progress.note("The two do not fit the device together, so whole launches take turns instead.")
+        elif pair.second_failed_to_start:
+            # A GPU in exclusive mode, a port or a lock admits only one. If the side is broken, that shows at once.
+            progress.note(f"{second.label} did not start beside {first.label}, so it is tried alone.")
+            first, second = second, first
+        else:
             return _with_memory_of_each_alone(pair, (first, second), progress)
-        progress.note("The two do not fit the device together, so whole launches take turns instead.")
     return _one_after_the_other(first, second, rules, progress)
 
 
@@ -67,6 +75,7 @@ def _together(first: Contender, second: Contender, rules: Rules, progress: Progr
 def _together_once(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
     sessions = {first.label: Session(first.subject, first.request(progress))}
     launches: dict[str, LaunchResult] = {}
+    second_plan = None
     try:
         with closing(sessions[first.label]) as one:
             first_plan = one.prepare()
@@ -85,7 +94,9 @@ def _together_once(first: Contender, second: Contender, rules: Rules, progress: 
             launches[first.label] = one.finish()
     except BaseException as error:
         cut_short = {label: session.cut_short(error) for label, session in sessions.items()}
-        return Pair(cut_short | launches, together=True, error=error)
+        was_starting_the_second = second.label in sessions and second_plan is None
+        failed_to_start = was_starting_the_second and isinstance(error, PolicyError) and _share_a_device(first, second)
+        return Pair(cut_short | launches, together=True, error=error, second_failed_to_start=failed_to_start)
     if _share_a_device(first, second):
         launches[first.label] = _without_the_other_sides_arrival(launches[first.label])
     return Pair(launches, together=True)
@@ -166,6 +177,8 @@ def _share_a_device(one: Contender, other: Contender) -> bool:
 
 
 def _require_alike(first: Contender, first_setup: Setup, second_setup: Setup, rules: Rules) -> None:
-    """As soon as both have loaded, so that unlike policies are not measured for nothing. OLD is first in that pair."""
-    if not first.earlier:
-        require_alike(first_setup, second_setup, read_names(rules.vary, first_setup))
+    """As soon as both have loaded, so that unlike policies are not measured for nothing."""
+    if first.earlier:
+        return
+    old_setup, new_setup = (first_setup, second_setup) if first.is_old else (second_setup, first_setup)
+    require_alike(old_setup, new_setup, read_names(rules.vary, old_setup))

@@ -120,6 +120,30 @@ def test_a_side_that_fails_is_named_and_both_records_are_kept():
     assert [api.load(path).status for path in Path("records").glob("*.json")] == ["incomplete"] * 2
 
 
+# As a GPU in EXCLUSIVE_PROCESS mode does, a lock admits one process.
+EXCLUSIVE = "import fcntl; self.lock = open('lock', 'w'); fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [{"load": EXCLUSIVE}, {"infer": f"if not hasattr(self, 'lock'): {EXCLUSIVE}\nreturn np.zeros((8, 7))"}],
+    ids=["on loading", "on the first request"],
+)
+@pytest.mark.slow
+def test_sides_that_cannot_start_beside_each_other_are_measured_alone(policy):
+    result = vlaprof("ab", write_policy(**policy), *FEW, "--launches", 2)
+    records = [api.load(path) for path in Path("records").glob("*.json")]
+    assert result.code != 3 and result.err.count("NEW did not start beside OLD") == 1
+    assert [(record.status, len(record.samples.launches)) for record in records] == [("complete", 2)] * 2
+
+
+@pytest.mark.slow
+def test_a_difference_reads_from_old_to_new_though_new_was_started_first():
+    new = write_policy(load=EXCLUSIVE, infer="return np.zeros((9, 7))", name="longer.py")
+    result = vlaprof("ab", write_policy(load=EXCLUSIVE), new, *FEW)
+    assert result.code == 2 and "prediction_horizon (8 → 9)" in result.err
+
+
 def test_unlike_policies_are_refused_before_they_are_timed():
     result = vlaprof("ab", write_policy(), write_policy(infer="return np.zeros((9, 7))", name="longer.py"), *FEW)
     assert result.code == 2 and "--vary prediction_horizon" in result.err and not list(Path("records").iterdir())
