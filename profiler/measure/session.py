@@ -9,7 +9,7 @@ from vlaprof.common.messages import message
 from vlaprof.profiler.measure.finishing import look_into_the_policy, read_the_figures, recheck_the_memory
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.preparing import Preparation, Prepared
-from vlaprof.profiler.measure.processes.file_watch import FileWatch, WatchInTheWayError
+from vlaprof.profiler.measure.processes.file_watch import FileWatch, PrivilegesDeniedError, WatchInTheWayError
 from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StopDetector, StoppedError
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.source import TimedSample
@@ -70,7 +70,7 @@ class Session:
         except WatchInTheWayError as reason:
             self._request.progress.note(f"{reason} It is started again, unwatched.")
             self._resources.close()
-            self._prepared = self._start(watch.retired())
+            self._prepared = self._start(watch.retired(reason))
         self._stops.raise_if_stopped()
         return self._prepared.plan
 
@@ -148,7 +148,7 @@ class Session:
             # A timeout goes on running while we are stopped, and a server may drop a client that is silent.
             self._stops.raise_if_stopped()
             if watch.denied_privileges and self._prepared is None:
-                raise WatchInTheWayError("The server needs privileges that a watched process cannot gain.") from error
+                raise PrivilegesDeniedError from error
             has_answered = bool(self._preparation.untimed)
             if not has_answered:
                 refuse_damaged(watch.opened_files(self.server.pid))

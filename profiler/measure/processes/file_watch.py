@@ -47,6 +47,13 @@ class WatchInTheWayError(Exception):
     """The watch slows the server or keeps it from starting, so the launch must be made again without it."""
 
 
+class PrivilegesDeniedError(WatchInTheWayError):
+    """The server failed to start after it had run a setuid program. CUDA runs one, so this may not be the cause."""
+
+    def __init__(self) -> None:
+        super().__init__("The server failed after running a setuid program, which gains no privileges when watched.")
+
+
 class FileWatch:
     """Watches one process and its descendants.
 
@@ -69,10 +76,10 @@ class FileWatch:
     def is_watching(self) -> bool:
         return self._call_numbers is not None
 
-    def retired(self) -> "FileWatch":
+    def retired(self, reason: WatchInTheWayError) -> "FileWatch":
         """A watch for the next launch that does not hinder the server, and reports what this one saw."""
-        if self.denied_privileges:
-            # The load failed because of the watch, so its list of files is not whole.
+        if isinstance(reason, PrivilegesDeniedError):
+            # The load failed, so its list of files is not whole.
             return FileWatch(seen_earlier=OpenedFiles())
         return FileWatch(seen_earlier=self._seen())
 

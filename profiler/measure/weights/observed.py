@@ -24,6 +24,10 @@ _SOFTWARE = re.compile(
 _DOWNLOADED_MODELS = re.compile(r"/models--[^/]+/(snapshots|blobs)/|/hub/checkpoints/")
 # What compilers keep between runs is code, whatever its format.
 _COMPILER_CACHES = re.compile(r"/(torchinductor_[^/]*|torch_compile_cache|\.triton|\.nv|jit_[^/]*-cache$)")
+# A GPU's driver keeps kernels, firmware and shaders in `.bin` files. A container may mount it under another folder.
+_DRIVER_FILES = re.compile(
+    r"/(usr/lib/wsl|usr/share/nvidia|lib/firmware|\.cache/nvidia/GLCache)/|/(nvcubins|nvoptix)\.bin$"
+)
 _CODE_SUFFIXES = (".py", ".sh")
 _CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 _LARGEST_CONFIG_BYTES = 2**20
@@ -260,7 +264,9 @@ def is_downloaded(path: Path) -> bool:
 
 
 def is_code(path: Path) -> bool:
-    return path.suffix in (".py", ".pyc") or _COMPILER_CACHES.search(str(path)) is not None
+    if path.suffix in (".py", ".pyc"):
+        return True
+    return any(pattern.search(str(path)) for pattern in (_COMPILER_CACHES, _DRIVER_FILES))
 
 
 def find_source_files(opened: Sequence[Path], started_ns: int) -> list[SourceFile]:

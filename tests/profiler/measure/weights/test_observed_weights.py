@@ -60,6 +60,23 @@ def test_w_is_the_files_that_were_opened(loaded, left):
 
 
 @pytest.mark.parametrize(
+    "name",
+    [
+        "usr/lib/wsl/drivers/nv_dispi.inf_amd64_0123/nvcubins.bin",
+        "run/nvidia/driver/usr/share/nvidia/nvoptix.bin",
+        "lib/firmware/nvidia/590.48.01/gsp_ga10x.bin",
+        ".cache/nvidia/GLCache/0a/1b/2c.bin",
+        ".singularity.d/libs/nvcubins.bin",
+    ],
+)
+def test_the_gpu_drivers_files_are_not_weights(name):
+    write_weights("ck/model.safetensors", 2 * MB)
+    Path(name).parent.mkdir(parents=True)
+    Path(name).write_bytes(BINARY)
+    assert names_of(seen(opening("ck/model.safetensors", name), "ck")) == ["ck/model.safetensors"]
+
+
+@pytest.mark.parametrize(
     "script",
     [
         "from safetensors import safe_open; safe_open('ck/a.safetensors', 'numpy')",
