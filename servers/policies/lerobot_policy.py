@@ -10,7 +10,7 @@ from lerobot.policies.utils import prepare_observation_for_inference
 from vlaprof.common.errors import PolicyError
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Camera, precision_name
-from vlaprof.servers.policies import lerobot_loading
+from vlaprof.servers.policies import lerobot_loading, lerobot_tf32
 from vlaprof.servers.policies.initialisers import without_random_initialisers
 from vlaprof.servers.policies.lerobot_inputs import RobotInputs
 from vlaprof.servers.policies.lerobot_weights import load_model
@@ -19,13 +19,11 @@ from vlaprof.servers.policies.loading import TORCH_DTYPE_NAMES, Settings, check_
 
 class LeRobotPolicy:
     def __init__(self, settings: Settings, cameras: dict[str, Camera] | None) -> None:
-        check_settings(settings, known_options=["skip_random_init", "trust_remote_code"])
+        check_settings(settings, known_options=["skip_random_init", "tf32", "trust_remote_code"])
         folder = str(settings.checkpoint)
         config = lerobot_loading.load_config(folder, settings)
         self._config = config
-        # LeRobot's own scripts for evaluating and for running a robot do the same.
-        torch.backends.cuda.matmul.allow_tf32 = True
-        torch.backends.cudnn.allow_tf32 = True
+        lerobot_tf32.apply(settings.options.get("tf32"))
         skips_random_init = settings.options.get("skip_random_init", "").lower() == "true"
         with without_random_initialisers() if skips_random_init else nullcontext():
             self._loaded = load_model(folder, config, settings.checkpoints[1:])
@@ -79,6 +77,7 @@ class LeRobotPolicy:
             "type": self._config.type,
             "parameters_by_dtype": self._parameters_by_dtype(),
             "autocast": self._autocast is not None,
+            "tf32_matmul": lerobot_tf32.is_on_for_matmul(),
             "observation_steps": self._config.n_obs_steps,
             "compile_model": getattr(self._config, "compile_model", False),
         }

@@ -69,6 +69,13 @@ def test_act_needs_no_flags_and_runs_its_model_for_every_request(checkpoints, ru
     assert record["summary"]["weights_gb"] == sum(file.stat().st_size for file in model.glob("*.safetensors")) / 1e9
     # Two passes of ResNet-18 are about 2 GFLOP, and a queue's pop is microseconds.
     assert min(record["samples"]["stage_ms"]["model"]) > 1
+    # This release leaves TF32 off on a robot.
+    assert record["policy"]["details"]["tf32_matmul"] is False
+
+
+@pytest.mark.parametrize(("arguments", "is_on"), [((), True), (("--option", "tf32=false"), False)])
+def test_tf32_is_on_where_the_releases_rollout_turns_it_on(run_newest, arguments, is_on):
+    assert run_newest("gaussian_actor", *arguments)["policy"]["details"]["tf32_matmul"] is is_on
 
 
 def test_ab_measures_the_checkpoint_that_a_side_names(checkpoints, peer_python):
