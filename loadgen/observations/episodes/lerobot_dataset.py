@@ -119,9 +119,16 @@ def _can_be_replayed(feature: dict[str, Any]) -> bool:
     if feature["dtype"] != "video":
         return True
     # A depth video holds quantised codes, and not the depths that the robot would send.
-    info = feature.get("info") or {}
-    is_depth = any("depth" in name and value is True for name, value in info.items())
-    return not is_depth
+    return not _is_marked_as_depth(feature)
+
+
+def _is_marked_as_depth(feature: dict[str, Any]) -> bool:
+    """The mark's name and its place have both changed between versions of the format."""
+    for place in ("info", "video_info"):
+        marks = feature.get(place) or {}
+        if marks.get("is_depth_map") or marks.get("video.is_depth_map"):
+            return True
+    return False
 
 
 def _parquet_episodes(meta: Path) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from PIL import Image
 from tests.support import QUICK, ROOT, hosted, vlaprof, write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.loadgen.observations.episodes import replay
+from vlaprof.loadgen.observations.episodes.lerobot_dataset import LeRobotEpisodes
 from vlaprof.loadgen.observations.episodes.opening import Episodes
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.profiler import api
@@ -181,6 +182,18 @@ def test_each_format_is_replayed_in_order_and_unaltered(write, executed, monkeyp
         assert observation["instruction"] == f"task {step // 100}"
     assert inputs.timed(len(steps))["images"]["head"].tobytes() != inputs.timed(0)["images"]["head"].tobytes()
     inputs.close()
+
+
+@pytest.mark.parametrize("place", ["info", "video_info"])
+@pytest.mark.parametrize("mark", ["is_depth_map", "video.is_depth_map"])
+@pytest.mark.parametrize("is_depth", [True, False])
+def test_a_depth_video_is_not_replayed_as_colour(place, mark, is_depth):
+    write_lerobot_2([3])
+    file = Path("data/meta/info.json")
+    info = json.loads(file.read_text())
+    info["features"]["observation.images.range"] = {"dtype": "video", "info": None, place: {mark: is_depth}}
+    file.write_text(json.dumps(info))
+    assert ("observation.images.range" in LeRobotEpisodes(Path("data")).keys) != is_depth
 
 
 def test_a_run_resets_between_episodes_and_names_the_slowest_observation():
