@@ -2,6 +2,8 @@
 
 import socket
 import struct
+import threading
+import time
 from contextlib import suppress
 
 import zmq
@@ -14,9 +16,17 @@ from vlaprof.common.messages import message
 from vlaprof.loadgen.client import MAX_REPLY_BYTES, oversized_reply
 from vlaprof.loadgen.endpoint import TOKEN_VARIABLE, Endpoint
 
+# vLLM-Omni closes a connection that is silent for 30 s, and proxies do after about a minute.
+KEEP_ALIVE_S = 5.0
+
 
 class WebSocket:
-    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
+    """It stays open while we hash weights or decode episodes. A new connection would be a new episode to a server.
+
+    `ignored_message` is for a server that counts only messages as signs of life. Any other gets pings.
+    """
+
+    def __init__(self, endpoint: Endpoint, timeout_s: float, ignored_message: bytes | None = None) -> None:
         self._send_timeout_s = 0.0
         try:
             self._connection = connect(
@@ -34,8 +44,23 @@ class WebSocket:
             if isinstance(error, InvalidStatus) and error.response.status_code == 401:
                 raise PolicyError(f"The server wants a token (HTTP 401). Set {TOKEN_VARIABLE}.") from error
             raise WrongApiError(f"{endpoint.origin} did not open a WebSocket: {error}.") from error
+        self._sent_s = time.monotonic()
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_alive, args=(ignored_message,), name="keep alive", daemon=True).start()
+
+    def _keep_alive(self, ignored_message: bytes | None) -> None:
+        # The next request reports a connection that was lost.
+        with suppress(WebSocketException, OSError):
+            while not self._closed.wait(KEEP_ALIVE_S):
+                if time.monotonic() - self._sent_s < KEEP_ALIVE_S:
+                    continue
+                if ignored_message is None:
+                    self._connection.ping()
+                else:
+                    self._connection.send(ignored_message)
 
     def send(self, payload: bytes | str, timeout_s: float) -> None:
+        self._sent_s = time.monotonic()
         try:
             self._limit_sending(timeout_s)
             self._connection.send(payload)
@@ -77,6 +102,7 @@ class WebSocket:
         return self.receive(timeout_s)
 
     def close(self) -> None:
+        self._closed.set()
         self._connection.close()
 
 

@@ -46,10 +46,16 @@ class OpenPi(MessageApi):
         super().__init__(url, options)
         self.metadata: dict[Any, Any] = {}
         self._session_id = ""
+        first_camera = options.get("first_camera", "0")
+        if first_camera not in ("0", "1"):
+            raise InputError(message("{--option} first_camera is '{value}'. Choose 0 or 1.", value=first_camera))
+        self._first_camera = int(first_camera)
 
     def connect(self, timeout_s: float) -> Greeting:
         self.endpoint = replace(self.endpoint, path=self.endpoint.path or self.default_path)
-        channel = self.use(WebSocket(self.endpoint, timeout_s))
+        # vLLM-Omni passes over an empty message. The other servers would fail to decode it.
+        ignored_message = b"" if self._is_vllm_omni else None
+        channel = self.use(WebSocket(self.endpoint, timeout_s, ignored_message))
         try:
             metadata = self.decode(channel.receive(timeout_s))
         except NoReplyError as error:
@@ -63,13 +69,17 @@ class OpenPi(MessageApi):
         return self.metadata.get("object") == "action.metadata"
 
     @property
+    def _is_vllm_omni(self) -> bool:
+        return self.endpoint.path.endswith(VllmOmni.default_path)
+
+    @property
     def _is_arena(self) -> bool:
         return not self.metadata.keys().isdisjoint(_ARENA_KEYS)
 
     @property
     def _has_endpoints(self) -> bool:
         """Whether each message names its purpose, `infer` or `reset`, under the key `endpoint`."""
-        return self._is_arena or self.endpoint.path.endswith(VllmOmni.default_path)
+        return self._is_arena or self._is_vllm_omni
 
     def reset(self, timeout_s: float) -> None:
         request = self.codec.dumps({"endpoint": "reset", "session_id": self._session_id})
@@ -101,9 +111,8 @@ class OpenPi(MessageApi):
         return None
 
     def _arena_image_keys(self) -> list[str]:
-        first = 0 if self.options.get("first_camera") == "0" else 1
         external_cameras = self.metadata.get("n_external_cameras", 1)
-        views = [f"exterior_image_{first + number}" for number in range(external_cameras)]
+        views = [f"exterior_image_{self._first_camera + number}" for number in range(external_cameras)]
         if self.metadata.get("needs_wrist_camera", True):
             views.append("wrist_image")
         keys = []

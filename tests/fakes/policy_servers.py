@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import msgpack
 import numpy as np
 import zmq
 from PIL import Image
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
 MODEL_S = 0.02
@@ -127,7 +129,7 @@ def serve_dialect():
         if KIND == "vllm":
             expect(request["observation.images.base_0_rgb"], np.uint8, 224, 224, 3)
             return openpi_pack(model(50, 32))
-        for view in ("exterior_image_1", "exterior_image_2", "wrist_image"):
+        for view in ("exterior_image_0", "exterior_image_1", "wrist_image"):
             expect(request[f"observation/{view}_left"], np.uint8, 180, 320, 3)
         expect(request["observation/cartesian_position"], np.float32, 6)
         return openpi_pack({"actions": model(10, 8)})
@@ -135,8 +137,12 @@ def serve_dialect():
     def handle(connection):
         assert connection.request.path == path
         connection.send(openpi_pack(greeting))
-        for data in connection:
-            connection.send(answer(openpi_unpack(data)))
+        idle_s = float(os.environ.get("SERVER_IDLE_S", 30)) if KIND == "vllm" else None
+        with suppress(TimeoutError, ConnectionClosed):
+            while True:
+                data = connection.recv(idle_s)
+                if data or KIND != "vllm":
+                    connection.send(answer(openpi_unpack(data)))
 
     serve(handle, "127.0.0.1", int(PORT), max_size=None).serve_forever()
 
