@@ -83,6 +83,7 @@ def write_qwen3_vl(folder: Path, small: bool) -> None:
         "num_key_value_heads": 8,
         "head_dim": 128,
         "vocab_size": 151936,
+        "eos_token_id": 151645,
         "rope_parameters": rope,
     }
     vision = {
@@ -98,6 +99,7 @@ def write_qwen3_vl(folder: Path, small: bool) -> None:
     token_numbers = {}
     if small:
         text |= {"num_hidden_layers": _FEW_LAYERS, "intermediate_size": 256, "vocab_size": _SMALL_VOCABULARY}
+        text |= {"eos_token_id": 499}
         vision |= {"depth": _FEW_LAYERS, "deepstack_visual_indexes": [0]}
         token_numbers = {
             "vision_start_token_id": 500,

@@ -86,7 +86,7 @@ RECIPES = {
             "state_slots": _lingbot_slots("observation.state"),
             "action_slots": _lingbot_slots("action"),
         },
-        small_config={"num_steps": 2, "token_num_experts": 4, "align_params": {}},
+        small_config={"num_steps": 2, "token_num_experts": 4},
         backbone="qwen3_vl",
         backbone_field="tokenizer_path",
         is_large=True,

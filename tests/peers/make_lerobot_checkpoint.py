@@ -1,8 +1,8 @@
 """Saves checkpoints in LeRobot's own format, with random weights. Run it in LeRobot's environment.
 
-python make_lerobot_checkpoint.py FOLDER KIND... [--full-size]
+python make_lerobot_checkpoint.py FOLDER KIND...
 
-They are shrunk, and their base models are stand-ins that go into HF_HUB_CACHE, unless --full-size is given.
+They are shrunk, and their base models are stand-ins that go into HF_HUB_CACHE. `vlaprof reference` builds full sizes.
 """
 
 import argparse
@@ -15,7 +15,6 @@ from lerobot.policies.factory import get_policy_class, make_policy_config, make_
 from lerobot.utils.import_utils import register_third_party_plugins
 
 NO_IMAGENET = {"pretrained_backbone_weights": None}
-FULL_SIZE = {"act": NO_IMAGENET, "diffusion": NO_IMAGENET, "smolvla": {"load_vlm_weights": True}}
 SMALL_ACT = {"dim_model": 64, "dim_feedforward": 128, "n_encoder_layers": 1, "chunk_size": 20, "n_action_steps": 20}
 FLORENCE = {
     "vision_config": {
@@ -148,14 +147,12 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("kinds", nargs="+")
-    parser.add_argument("--full-size", action="store_true")
     arguments = parser.parse_args()
     register_third_party_plugins()
     failed = []
     for kind in arguments.kinds:
-        full_size = FULL_SIZE.get(kind, {}), {"cameras": ["top", "left_wrist", "right_wrist"], "size": (480, 640)}
         try:
-            changes, inputs = full_size if arguments.full_size else shrunk(kind)
+            changes, inputs = shrunk(kind)
             make(kind, arguments.folder / kind, changes, **inputs)
         except Exception:
             traceback.print_exc(limit=-3)
