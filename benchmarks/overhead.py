@@ -15,9 +15,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
-import json_numpy
-import requests
-from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from support import our_server
 
 from vlaprof.loadgen.http import HttpConnection
@@ -42,8 +39,8 @@ def start_peer(stack, kind):
     return int(child.process.stdout.readline())
 
 
-def vlaprof_client(stack, transport=None):
-    server = stack.enter_context(our_server())
+def vlaprof_client(stack, transport=None, **settings):
+    server = stack.enter_context(our_server(**settings))
     connection = stack.enter_context(closing(HttpConnection(server.url, transport=transport)))
     client = KServeClient(connection)
     return lambda observation: client.infer(observation, timeout_s=60)
@@ -63,7 +60,16 @@ def tcp_client(port):
     return infer
 
 
+def openpi_client(port):
+    from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+    return WebsocketClientPolicy("127.0.0.1", port).infer
+
+
 def openvla_client(port):
+    import json_numpy
+    import requests
+
     session = requests.Session()
     session.trust_env = False
     session.headers["content-type"] = "application/json"
@@ -77,7 +83,7 @@ def start_clients(stack):
         "raw TCP": tcp_client(start_peer(stack, "tcp")),
         "vlaprof": vlaprof_client(stack),
         "stock httpx": vlaprof_client(stack, httpx.HTTPTransport(limits=httpx.Limits(keepalive_expiry=None))),
-        "openpi": WebsocketClientPolicy("127.0.0.1", start_peer(stack, "openpi")).infer,
+        "openpi": openpi_client(start_peer(stack, "openpi")),
         "OpenVLA": openvla_client(start_peer(stack, "openvla")),
     }
 

@@ -39,11 +39,11 @@ def printed_url(lines):
 
 
 @contextmanager
-def our_server(**options):
-    """The known policy's server, started as `vlaprof run` starts it."""
-    plan = plan_server(Spec(policy=POLICY, options=options))
+def our_server(policy=POLICY, device="cpu", **options):
+    """A server, started as `vlaprof run` starts it."""
+    plan = plan_server(Spec(policy=policy, options=options))
     with (
-        open_target("cpu") as target,
+        open_target(device) as target,
         tempfile.TemporaryFile() as log,
         start_server(plan, target, listen("127.0.0.1", 0), log, FileWatch()) as server,
     ):

@@ -32,7 +32,7 @@ _MEMORY_TOLERANCE_MIB = 16
 _TRANSPORT_MS = 4.0
 _EXTRA_POLLERS = 4
 _SHARING_CHECKS = ("gpu_sharing", "cpu_sharing")
-_GPU_CASES = ("known_kernel", "asynchronous_work", "nvml_polling", "breakdown_busy", "breakdown_kernels")
+_GPU_CASES = ("known_kernel", "asynchronous_work", "nvml_polling", "own_pauses", "breakdown_busy", "breakdown_kernels")
 
 
 class Case(Model):
@@ -138,7 +138,10 @@ class _Cases:
         yield self._kernel_case()
         side_stream = self._run("asynchronous_work", requests=100, kernel_ms=20, side_stream=1)
         yield _latency_case("asynchronous_work", "L95 of a policy that returns while another stream works", side_stream)
-        yield self._polling_case()
+        # `launches` is the policy's own option, and counts the kernels that it launches in each request.
+        many_kernels = self._run("nvml_polling", requests=200, launches=2000)
+        yield self._polling_case(many_kernels)
+        yield _pauses_case(many_kernels)
         yield from self._breakdown_cases()
 
     def _kernel_case(self) -> Case:
@@ -153,12 +156,10 @@ class _Cases:
             runs=[run],
         )
 
-    def _polling_case(self) -> Case:
+    def _polling_case(self, once: _Run) -> Case:
         gpu = self.target.gpu
         if gpu is None or gpu.used_bytes() is None:
             return Case(name="nvml_polling", status="skipped", unit="ms", detail="NVML is not polled on this device.")
-        # `launches` is the policy's own option, and counts the kernels that it launches in each request.
-        once = self._run("nvml_polling", requests=200, launches=2000)
         with ExitStack() as stack:
             for _ in range(_EXTRA_POLLERS):
                 stack.callback(PeakPoller(gpu.used_bytes).stop)
@@ -233,6 +234,23 @@ def _latency_case(name: str, what: str, run: _Run) -> Case:
         truth=run.own_percentile_ms(95),
         measured=run.figure(L95.key),
         tolerance=_Tolerance(-0.5, _TRANSPORT_MS, "ms"),
+        runs=[run],
+    )
+
+
+def _pauses_case(run: _Run) -> Case:
+    samples = run.record.samples
+    memory = samples.launches[0].memory if samples.launches else None
+    after_a_reading = set(memory.after_requests) if memory else set()
+    others_ms = [ms for index, ms in enumerate(samples.request_ms) if index not in after_a_reading]
+    truth_ms = percentile(others_ms, 95) if others_ms else None
+    tolerance_ms = max(0.3, 0.03 * (truth_ms or 0))
+    return _judge(
+        "own_pauses",
+        "L95 of 2,000 kernel launches; the truth leaves out the requests that followed a reading of the sensors",
+        truth=truth_ms,
+        measured=run.figure(L95.key),
+        tolerance=_Tolerance(-tolerance_ms, tolerance_ms, "ms"),
         runs=[run],
     )
 

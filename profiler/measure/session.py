@@ -79,7 +79,11 @@ class Session:
         assert self._prepared, "The session has not been prepared."
         self._request.progress.phase("Measuring")
         source, plan = self._prepared.source, self._prepared.plan
-        self._timing = Timing(self.server, source, plan.requests, self._request, self._stops, other_side_pid)
+        has_a_warmup = plan.setup.protocol.warmup > 0
+        with self._explaining_failures():
+            self._timing = Timing(
+                self.server, source, plan.requests, self._request, self._stops, other_side_pid, has_a_warmup
+            )
         self._resources.callback(self._timing.close)
 
     def time(self, count: int) -> list[TimedSample]:

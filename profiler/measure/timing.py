@@ -14,6 +14,11 @@ from vlaprof.profiler.record.statistics import percentile
 
 _READING_INTERVAL_S = 1.0
 _LEAST_READINGS = 6
+_PROGRESS_INTERVAL_S = 0.5
+# A GPU can be slower after a pause. If 1 request in 50 follows a reading, those are too few to set a p95.
+_REQUESTS_FOR_EACH_PAUSE = 50
+UNAFFECTED_BY_A_PAUSE_S = 0.5
+"""Beside a request this long, what a pause does to caches and clocks is too little to see."""
 
 
 class Timing:
@@ -25,6 +30,7 @@ class Timing:
         request: LaunchRequest,
         stops: StopDetector,
         other_side_pid: int | None,
+        has_a_warmup: bool,
     ) -> None:
         self.samples: list[TimedSample] = []
         self._server = server
@@ -37,6 +43,11 @@ class Timing:
         self._sensors = SensorWatch(server.target.gpu, server.pid, other_side_pid)
         self._stream = source.samples(requests, seed=request.number)
         self._last_reading_s = source.sender.clock.now_s()
+        self._last_progress_s = -math.inf
+        self._pauses_matter = _pauses_matter(server, source)
+        if self._pauses_matter and has_a_warmup:
+            # This one takes the cost of the pause for the first readings.
+            source.sender.send_untimed()
 
     def take(self, count: int) -> list[TimedSample]:
         taken_before = len(self.samples)
@@ -45,6 +56,7 @@ class Timing:
             self.samples.append(sample)
             if self._is_a_reading_due():
                 self._read()
+            self._show_progress()
         return self.samples[taken_before:]
 
     def end(self) -> Surroundings:
@@ -64,17 +76,35 @@ class Timing:
         return percentile(delays_ms, 95) if delays_ms else None
 
     def _is_a_reading_due(self) -> bool:
-        if self._source.sender.clock.now_s() - self._last_reading_s >= _READING_INTERVAL_S:
-            return True
         # Counted from the end, so that the last request is always followed by a reading.
         requests_left = self._requests - len(self.samples)
+        if self._pauses_matter:
+            # Even a short launch has one in its middle, since growth shows only in three readings.
+            stretches = max(2, self._requests // _REQUESTS_FOR_EACH_PAUSE)
+            return requests_left % math.ceil(self._requests / stretches) == 0
+        if self._source.sender.clock.now_s() - self._last_reading_s >= _READING_INTERVAL_S:
+            return True
         return requests_left % math.ceil(self._requests / _LEAST_READINGS) == 0
 
     def _read(self) -> None:
         done = len(self.samples)
         self._sensors.sample(done)
         self._server.probe.sample(done)
+        self._last_reading_s = self._source.sender.clock.now_s()
+
+    def _show_progress(self) -> None:
+        done = len(self.samples)
+        now_s = self._source.sender.clock.now_s()
+        if done < self._requests and now_s - self._last_progress_s < _PROGRESS_INTERVAL_S:
+            return
+        self._last_progress_s = now_s
         requests_left = self._requests * (1 + self._request.launches_to_come) - done
         request_s = self._source.request_s([sample.sent.sample for sample in self.samples[-3:]])
         self._request.progress.advance(done, self._requests, requests_left * request_s)
-        self._last_reading_s = self._source.sender.clock.now_s()
+
+
+def _pauses_matter(server: Server, source: Source) -> bool:
+    """At a set rate, the device waits between requests anyway."""
+    if not server.target.is_gpu or source.traffic.rate_hz is not None:
+        return False
+    return source.request_s(source.sender.untimed) < UNAFFECTED_BY_A_PAUSE_S

@@ -37,6 +37,7 @@ class GpuProbe(MemoryProbe):
         self._pid = running_pid
         self._already_running = running_pid is not None
         self._pids_on_other_gpus = {gpu: set(gpu.process_bytes()) for gpu in target.other_gpus}
+        self._is_own: dict[int, bool] = {}
         self._baseline = _without_the_server(self._snapshot())
         self._snapshots: list[Snapshot] = []
         self._after_requests: list[int] = []
@@ -137,8 +138,15 @@ class GpuProbe(MemoryProbe):
             device_bytes=self._gpu.used_bytes() if self._gpu else None,
             process_bytes=listed,
             nvmap_bytes=machine.nvmap_used_bytes(),
-            own_ids=sorted(self._own_ids() & listed.keys()),
+            own_ids=self._own_among(set(listed)),
         )
+
+    def _own_among(self, listed: set[int]) -> list[int]:
+        """Finding the server's processes takes a search of all /proc, so it is done only for a newly listed ID."""
+        if listed != self._is_own.keys():
+            own_ids = self._own_ids()
+            self._is_own = {pid: pid in own_ids for pid in listed}
+        return sorted(pid for pid in listed if self._is_own[pid])
 
     def _read_device_wide_bytes(self) -> int | None:
         """The one query that is cheap enough to poll during a request."""
