@@ -4,7 +4,6 @@ python benchmarks/card/costs.py disturbances|overhead DEVICE
 """
 
 import json
-import os
 import random
 import sys
 import time
@@ -14,7 +13,7 @@ from statistics import median
 from overhead import CAMERAS, TARGETS, measure, start_peer, tcp_client, vlaprof_client
 from support import our_server
 
-from card.harness import KNOWN_POLICY
+from card.harness import POLICIES
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.observations.inputs import FixedInputs
@@ -87,7 +86,7 @@ def overhead(device):
     with ExitStack() as stack:
         clients = {
             "raw TCP": tcp_client(start_peer(stack, "tcp")),
-            "vlaprof": vlaprof_client(stack, policy=KNOWN_POLICY, device=device, times=os.devnull),
+            "vlaprof": vlaprof_client(stack, policy=POLICIES / "empty.py", device=device),
         }
         for height, width in TARGETS:
             round_trips_ms = measure(clients, three_cameras(height, width), rounds=10)

@@ -10,8 +10,8 @@ COSTS = Path(__file__).with_name("costs.py")
 
 
 def doctor(bench):
-    report = json.loads(bench.python("-m", "vlaprof", "doctor", "--json"))
-    bench.figures["devices"] = report["devices"]
+    """Its report says what machine the rest was measured on."""
+    bench.figures.update(json.loads(bench.python("-m", "vlaprof", "doctor", "--json")))
 
 
 def selftest(bench):
