@@ -11,6 +11,7 @@ from vlaprof.common.folders import cache_folder
 from vlaprof.common.model import Model
 from vlaprof.common.validation import explain
 from vlaprof.protocols.protocol import Arrays, Cameras, Count, History, Precision, Protocol, StateDim, StateParts
+from vlaprof.protocols.speedups import AppliedSpeedup, Tuning
 
 STATUS_PATH = "/vlaprof/status"
 RUNTIME_PATH = "/vlaprof/runtime"
@@ -48,6 +49,7 @@ class ServerSpec(Model):
     device: Literal["cpu", "cuda:0"]
     protocol: Protocol
     default_inputs: Protocol
+    tuning: Tuning = Tuning()
     listen_fd: int
     object_fd: int | None = None
     """For a policy from the caller's own process: a file with the caller's import path, and then the policy."""
@@ -149,6 +151,8 @@ class Runtime(Model):
     gpus_used: int = 0
     offloaded_to: tuple[str, ...] = ()
     """Where a model's `device_map` put the layers that it did not put on the GPU."""
+    speedups: tuple[AppliedSpeedup, ...] = ()
+    """They are applied during the first request."""
 
     def only_torch_allocates(self) -> bool:
         if self.allocator is None or self.jax is not None:

@@ -49,6 +49,8 @@ def conditions(measured: Circumstances) -> dict[str, Any]:
         "instruction": " | ".join(protocol.instructions()),
         "inputs": _inputs(measured),
         "precision": protocol.precision,
+        "threads": workload.threads,
+        "speedups": ",".join(workload.speedups) or None,
         "steps": protocol.integration_steps,
         "prediction_horizon": protocol.prediction_horizon,
         "execution_horizon": protocol.execution_horizon,

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from vlaprof.profiler.measure.launch import Plan
 from vlaprof.profiler.measure.session import Session
+from vlaprof.profiler.measure.timing import UNAFFECTED_BY_A_PAUSE_S
 
 _TURN_S = 0.1
 _SHORTEST_TURN = 2
 _LONGEST_TURN = 10
 # A long episode is divided too, with no untimed request. Then 1 request in 50 is cold, which is too few to set a p95.
 _TURN_INSIDE_AN_EPISODE = 50
-# Beside a request this long, what a rest does to caches and clocks is too little to see.
-_UNAFFECTED_BY_A_REST_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def plan_turns(plan: Plan, request_s: float, seed: int) -> list[Turn]:
     done = 0
     while done < plan.requests:
         wanted = usual_length + chance.randint(-1, 1)
-        if request_s >= _UNAFFECTED_BY_A_REST_S:
+        if request_s >= UNAFFECTED_BY_A_PAUSE_S:
             turn = Turn(untimed=0, timed=wanted)
         elif plan.episode_ends is None:
             turn = Turn(untimed=1, timed=wanted)

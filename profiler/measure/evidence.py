@@ -53,6 +53,7 @@ def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, f
             process_seen=setup.process_seen,
             runtimes=runtime.gpu_runtimes,
             offloaded_to=runtime.offloaded_to,
+            speedups=list(runtime.speedups),
             unused_gpu=subject.deployment.target.unused_gpu,
             other_processes=measured.other_processes,
         ),

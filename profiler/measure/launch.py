@@ -59,6 +59,8 @@ class Setup:
             rate_hz=spec.rate,
             link=Link.parse(spec.link) if spec.link else None,
             shared_gpu=spec.shared_gpu and deployment.target.is_gpu,
+            threads=spec.threads,
+            speedups=spec.speedups,
         )
         return cls(
             policy=deployment.policy,

@@ -38,6 +38,7 @@ from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import resolve
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, preset_names
+from vlaprof.protocols.speedups import Tuning
 
 BOOT_SCRIPT = Path(vlaprof.__file__).parent / "servers" / "boot.py"
 _OUR_STDERR = 2
@@ -54,6 +55,7 @@ class ServerPlan:
     protocol: Protocol
     default_inputs: Protocol
     timeout_s: float
+    tuning: Tuning
 
 
 def plan_server(spec: Spec, pickled_policy: str | None = None) -> ServerPlan:
@@ -63,7 +65,8 @@ def plan_server(spec: Spec, pickled_policy: str | None = None) -> ServerPlan:
     default_inputs = inputs_of_the_data(protocol, load_protocol(DEFAULT_PRESET))
     check_the_data(protocol)
     policy = find_policy(spec, pickled_policy)
-    return ServerPlan(find_interpreter(spec.python, policy.source.kind), policy, protocol, default_inputs, spec.timeout)
+    python = find_interpreter(spec.python, policy.source.kind)
+    return ServerPlan(python, policy, protocol, default_inputs, spec.timeout, spec.tuning)
 
 
 @contextmanager
@@ -229,6 +232,7 @@ def start_server(
         device="cuda:0" if target.is_gpu else "cpu",
         protocol=plan.protocol,
         default_inputs=plan.default_inputs,
+        tuning=plan.tuning,
         listen_fd=listener.fileno(),
         measured=log is not None,
     )

@@ -16,6 +16,7 @@ from vlaprof.profiler.record.weights import Weights
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Source
 from vlaprof.protocols.protocol import Protocol, ResetMode
+from vlaprof.protocols.speedups import AppliedSpeedup
 
 SCHEMA_VERSION: Literal[3] = 3
 ROUND_TRIP = (
@@ -188,6 +189,9 @@ class Workload(Model):
     replay: Replay | None = None
     shared_gpu: bool = False
     """The user said that sharing the GPU is meant."""
+    threads: int | None = None
+    """Null if the policy chose its own."""
+    speedups: list[str] = []
     own_frames: int = 0
     """How many frames the user gave for a camera."""
     episode_requests: int | None = None
@@ -238,6 +242,8 @@ class ServerFacts(Model):
     """Loaded libraries that can allocate on a GPU."""
     offloaded_to: tuple[str, ...] = ()
     unused_gpu: str | None = None
+    speedups: list[AppliedSpeedup] = []
+    """What each of the workload's speed-ups changed."""
     other_processes: OtherProcesses | None = None
 
 

@@ -16,10 +16,12 @@ from vlaprof.profiler.spec.values import (
     Positive,
     PrecisionName,
     RobotCount,
+    SpeedupNames,
     Text,
     as_list,
     as_options,
 )
+from vlaprof.protocols.speedups import SPEEDUPS, Tuning
 
 _EVERYWHERE = ("run", "attach", "host")
 _WORKLOAD = "Workload"
@@ -162,6 +164,19 @@ class Spec(Settings):
         Count | None,
         Setting(label="Steps", help="The number of denoising or flow steps.", panel=_WORKLOAD, commands=_EVERYWHERE),
     ] = None
+    threads: Annotated[
+        Annotated[int, Field(ge=1, le=1024), WHOLE] | None,
+        Setting(label="Threads", help="How many threads the policy computes with.", commands=("run", "host")),
+    ] = None
+    speedups: Annotated[
+        SpeedupNames,
+        Setting(
+            label="Speed-ups",
+            help=f"Apply these to the unchanged policy: {', '.join(SPEEDUPS)}.",
+            metavar="A,B",
+            commands=("run", "host"),
+        ),
+    ] = []
     requests: Annotated[
         Count | None,
         Setting(
@@ -346,6 +361,10 @@ class Spec(Settings):
     def starts_its_server(self) -> bool:
         return bool(self.policy or self.launch)
 
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(threads=self.threads, speedups=tuple(self.speedups))
+
     def given(self) -> list[str]:
         """The keys of the settings that are not at their defaults."""
         return [key for key, field in Spec.model_fields.items() if getattr(self, key) != field.default]
@@ -384,6 +403,8 @@ def _as_arguments(key: str, value: Any) -> list[str]:
         return [flag]
     if key == "options":
         return [f"{flag}={name}={text}" for name, text in value.items()]
+    if key == "speedups":
+        return [f"{flag}={','.join(value)}"]
     if isinstance(value, list):
         return [f"{flag}={item}" for item in value]
     return [f"{flag}={value}"]

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from vlaprof.common.validation import WHOLE
 from vlaprof.loadgen.link_settings import Link
 from vlaprof.protocols.protocol import MAX_REQUESTS, PRECISIONS, precision_name
+from vlaprof.protocols.speedups import in_order
 
 MOST_ROBOTS = 256
 
@@ -81,6 +82,15 @@ def _as_link(given: Any) -> str:
     return str(Link.parse(text))
 
 
+def _as_speedups(given: Any) -> Any:
+    """Takes a list, or names with commas between them. `none` overrides those of a settings file."""
+    texts = as_list(given)
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        return given
+    names = ",".join(texts).replace(",", " ").split()
+    return in_order(name for name in names if name.lower() != "none")
+
+
 def as_percent(given: Any) -> float:
     """A bare 0.05 could mean 5% or a twentieth of one, so it is refused."""
     percent = float(str(given).strip().removesuffix("%"))
@@ -96,3 +106,4 @@ Count = Annotated[int, Field(ge=1, le=MAX_REQUESTS), WHOLE]
 PrecisionName = Annotated[str, AfterValidator(_as_precision)]
 RobotCount = Annotated[int | Literal["auto"], BeforeValidator(_as_robots)]
 LinkText = Annotated[str, BeforeValidator(_as_link)]
+SpeedupNames = Annotated[list[str], BeforeValidator(_as_speedups)]
