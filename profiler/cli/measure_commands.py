@@ -48,11 +48,11 @@ def _parameter(key: str) -> inspect.Parameter:
 
     kind: Any = str | None
     if default is False:
-        kind = bool
+        kind = bool | None
     elif isinstance(default, list | dict):
         kind = list[str] | None
 
-    metavar = None if kind is bool else setting.metavar
+    metavar = None if default is False else setting.metavar
     if key in _ARGUMENTS:
         info = typer.Argument(help=help_text, metavar=metavar, show_default=False)
     else:
@@ -61,7 +61,7 @@ def _parameter(key: str) -> inspect.Parameter:
         )
 
     # The spec has the real defaults, so a flag that is left out says nothing.
-    left_out: Any = False if kind is bool else None
+    left_out: Any = None
     if key in _REQUIRED:
         left_out = inspect.Parameter.empty
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=left_out, annotation=Annotated[kind, info])

@@ -7,8 +7,9 @@ from datetime import datetime
 
 from vlaprof import __version__
 from vlaprof.profiler.measure.launch import LaunchResult, Setup, Subject
+from vlaprof.profiler.measure.settings_fit import device_warnings, weights_warnings
 from vlaprof.profiler.record.readings import Samples
-from vlaprof.profiler.record.schema import Evidence, OtherProcesses, Pairing, RobotSearch, ServerFacts
+from vlaprof.profiler.record.schema import Evidence, OtherProcesses, Pairing, Policy, RobotSearch, ServerFacts
 from vlaprof.profiler.record.scoring import Scoring
 
 _NANOSECOND_DIGITS = 6
@@ -45,7 +46,7 @@ def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, f
         fault=fault,
         protocol=setup.protocol,
         workload=setup.workload,
-        policy=setup.policy,
+        policy=_with_settings_warnings(subject, setup),
         weights=setup.weights,
         device=setup.device,
         host=setup.host,
@@ -67,6 +68,16 @@ def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, f
         robot_search=measured.robot_search,
         samples=_samples(measured.launches, is_paced=setup.workload.rate_hz is not None),
     )
+
+
+def _with_settings_warnings(subject: Subject, setup: Setup) -> Policy:
+    origin = subject.spec.settings
+    warnings = [
+        *setup.policy.warnings,
+        *device_warnings(origin, setup.device, setup.host.usable_cores),
+        *weights_warnings(origin, [file.sha256 for file in setup.weights.files]),
+    ]
+    return setup.policy.changed(warnings=warnings)
 
 
 def _fullest_setup(subject: Subject, launches: Sequence[LaunchResult]) -> Setup:

@@ -7,7 +7,7 @@ from typing import Any
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message, setting_name
 from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules
-from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+from vlaprof.profiler.spec.run import SETTINGS, Spec, checked_settings_file, read_spec
 
 _OPTION_PREFIX = "options."
 _SAY_WHICH_POLICY = ("policy", "checkpoint", "name", "python")
@@ -42,7 +42,10 @@ def _read_side(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Spec:
             single_options[key.removeprefix(_OPTION_PREFIX)] = value
         else:
             own_settings[key.replace("-", "_")] = value
-    for key in own_settings:
+    own_keys = list(own_settings)
+    if own_settings.get("settings"):
+        own_keys += checked_settings_file(str(own_settings["settings"])).values
+    for key in own_keys:
         _require_a_setting_of_one_side(key)
     options = _options_in(shared) | _options_in(own_settings) | single_options
     settings = {key: value for key, value in {**shared, **own_settings}.items() if key != "option"}

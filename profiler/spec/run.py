@@ -1,14 +1,17 @@
 """The settings of a run."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from vlaprof.common.messages import as_flag, message
+from vlaprof.common.errors import InputError
+from vlaprof.common.messages import as_flag, as_key, message
 from vlaprof.common.privacy import Redactor
 from vlaprof.common.validation import WHOLE, ConflictError
 from vlaprof.profiler.spec.setting import Setting, Settings, read_settings, settings_of
+from vlaprof.profiler.spec.settings_file import SettingsFile, SettingsOrigin, read_settings_file
 from vlaprof.profiler.spec.values import (
     Count,
     LinkText,
@@ -77,6 +80,17 @@ class Spec(Settings):
             metavar="PID",
             commands=("attach",),
             for_jobs=False,
+        ),
+    ] = None
+    settings: Annotated[
+        SettingsOrigin | None,
+        Setting(
+            label="Settings file",
+            help="Read settings from this file. Flags override it.",
+            metavar="FILE.yaml",
+            commands=("run", "host"),
+            for_jobs=False,
+            changes_figures=False,
         ),
     ] = None
     checkpoint: Annotated[
@@ -379,12 +393,12 @@ class Spec(Settings):
         return [text for text in (url, self.launch, self.policy, *self.checkpoint) if text]
 
     def with_values(self, **values: Any) -> "Spec":
-        return read_spec({**self.model_dump(), **values})
+        return read_settings(Spec, {**self.model_dump(), **values})
 
     def to_arguments(self) -> list[str]:
-        """The command that does the same."""
+        """The command that does the same. A settings file's values are spelt out in it."""
         words = ["vlaprof", self.command, str(self.policy or self.url)]
-        for key, value in self.model_dump(exclude_defaults=True, exclude={"policy", "url"}).items():
+        for key, value in self.model_dump(exclude_defaults=True, exclude={"policy", "url", "settings"}).items():
             words += _as_arguments(key, value)
         return words
 
@@ -393,7 +407,27 @@ SETTINGS = settings_of(Spec)
 
 
 def read_spec(values: Mapping[str, Any]) -> Spec:
-    return read_settings(Spec, values)
+    """Those of `values` that are not None override the settings file that they name. Options do so one by one."""
+    path = values.get("settings")
+    if not isinstance(path, str | os.PathLike):
+        return read_settings(Spec, values)
+    file = checked_settings_file(path)
+    given = {key: value for key, value in values.items() if value is not None}
+    spec = read_settings(Spec, {**file.values, **given, "settings": file.origin})
+    return spec.changed(options=file.values.get("options", {}) | spec.options)
+
+
+def checked_settings_file(path: str | os.PathLike[str]) -> SettingsFile:
+    """With each value as a spec holds it."""
+    file = read_settings_file(path)
+    for key in file.values:
+        if key in ("policy", "settings") or (key in SETTINGS and "run" not in SETTINGS[key].commands):
+            raise InputError(f"{path} cannot hold `{key}`. Give that with the command.")
+    try:
+        spec = read_settings(Spec, {**file.values, "policy": "demo"})
+    except InputError as error:
+        raise InputError(f"{path}: {error.message.spelled(as_key)}") from error
+    return file.changed(values={key: getattr(spec, key) for key in file.values})
 
 
 def _as_arguments(key: str, value: Any) -> list[str]:
