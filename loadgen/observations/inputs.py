@@ -10,11 +10,11 @@ import numpy as np
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message
+from vlaprof.loadgen.observations.examples import VariedFootage, example_instruction, spread_place
 from vlaprof.loadgen.observations.frames import FolderFootage, Footage, GeneratedFootage, random_bytes
 from vlaprof.protocols.observation import IMAGES, Frame, Observation, nested
 from vlaprof.protocols.protocol import MAX_REQUESTS, Camera, Input, Protocol
 
-_SPREAD_FRAMES = 20
 _FRAME_CACHE_BYTES = 256 * 2**20
 _Draw = Callable[[Footage, Frame, int], Frame]
 """Gives a frame from its footage, its noise, and how many control steps ago it was."""
@@ -30,6 +30,7 @@ class FixedInputs:
     def __init__(self, protocol: Protocol) -> None:
         self.inputs = protocol.inputs()
         self.instructions = protocol.instructions()
+        self.seed = protocol.seed
         self.requests = protocol.requests or 0
         self.executed = 1
         """The control steps from one request to the next."""
@@ -37,9 +38,10 @@ class FixedInputs:
 
         source = np.random.PCG64(protocol.seed)
         cameras = protocol.cameras or {}
+        self._cameras = dict(sorted(cameras.items()))
         self._footage = {
             f"{IMAGES}.{name}": _footage(protocol.frames, name, camera, source, _FRAME_CACHE_BYTES // len(cameras))
-            for name, camera in sorted(cameras.items())
+            for name, camera in self._cameras.items()
         }
         counts = [footage.count for footage in self._footage.values() if isinstance(footage, FolderFootage)]
         self.own_frames = max(counts, default=0)
@@ -101,11 +103,24 @@ class FixedInputs:
         index = MAX_REQUESTS + index % MAX_REQUESTS
         return self._observation(lambda footage, noise, ago: footage.frame(index - ago, noise), index, index)
 
-    def example(self, number: int, count: int) -> Observation:
-        """One of a few that are the same in every run, and spread over the user's frames."""
-        place = number * (self.own_frames or _SPREAD_FRAMES) // count
-        index = 2 * MAX_REQUESTS - 1000 * (number + 1)
-        return self._observation(lambda footage, noise, ago: footage.frame(max(0, place - ago), noise), index, index)
+    def example(self, number: int) -> Observation:
+        """One of a series of unlike observations, on which actions are compared. It depends on the seed alone."""
+        source = np.random.PCG64([self.seed, number])
+        noise_at, values_at = (MAX_REQUESTS + int(word) % MAX_REQUESTS for word in source.random_raw(2))
+        scenes = {
+            self._footage[f"{IMAGES}.{name}"]: VariedFootage(camera, source) for name, camera in self._cameras.items()
+        }
+
+        def frame(footage: Footage, noise: Frame, ago: int) -> Frame:
+            if isinstance(footage, FolderFootage) and number < footage.count:
+                return footage.frame(max(0, spread_place(number, footage.count, self.seed) - ago), noise)
+            return scenes[footage].frame(number - ago, noise)
+
+        return self._observation(frame, noise_at, values_at, example_instruction(self.instructions, number))
+
+    def recorded_examples(self) -> int:
+        """So many of the first examples are the user's own. The others are generated."""
+        return self.own_frames
 
     def contrast(self, index: int | None, view: bool, state: bool = False) -> Observation:
         """One of two very different views, with one of two states. Without an index it has no noise."""

@@ -1,4 +1,4 @@
-"""Keeps a policy's actions for a few fixed observations, so that a faster variant can be held against it."""
+"""Keeps a policy's actions for some fixed observations, so that a faster variant can be held against it."""
 
 from collections.abc import Callable
 
@@ -10,36 +10,60 @@ from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.reasons import because
 
-_OBSERVATIONS = 3
+_FEW = 3
 _SLOW_S = 1.0
 _MOST_VALUES = 10_000
+_OTHER_SEED = 1000
 
 
-def sample_actions(sender: Sender, seed: Callable[[int], None], can_reset: bool, request_s: float) -> ActionSample:
+def usual_count(request_s: float) -> int:
+    """Of observations, where no limit on the actions has to be judged."""
+    return 1 if request_s >= _SLOW_S else _FEW
+
+
+def sample_actions(
+    sender: Sender, seed: Callable[[int], None], can_reset: bool, count: int, advance: Callable[[int, int], None]
+) -> ActionSample:
     """The figures have been read by now, so a failure here costs only the sample."""
     shape = sender.validator.shape or (0, 0)
     if shape[0] * shape[1] > _MOST_VALUES:
         return ActionSample(absent_reason=because(Absence.REPLY_TOO_LARGE_TO_KEEP, most_values=_MOST_VALUES))
 
-    def actions_under(first_seed: int, count: int) -> np.ndarray:
+    def actions_for(numbers: range, first_seed: int) -> list[np.ndarray]:
         chunks = []
-        for number in range(count):
+        for number in numbers:
+            observation = sender.inputs.example(number)
             seed(first_seed + number)
             if can_reset:
                 sender.reset()
-            sender.send(sender.inputs.example(number, _OBSERVATIONS), sender.timeout_s)
+            sender.send(observation, sender.timeout_s)
             chunks.append(sender.validator.last.reshape(shape))
-        return np.array(chunks)
+            if len(numbers) > _FEW:
+                advance(number + 1, count)
+        return chunks
 
     sender.pace(None)
-    count = 1 if request_s >= _SLOW_S else _OBSERVATIONS
+    few = min(count, _FEW)
     try:
-        seeded = actions_under(first_seed=0, count=count)
-        reseeded = actions_under(first_seed=1000, count=count)
-        again = actions_under(first_seed=0, count=1)
+        seeded = actions_for(range(count), first_seed=0)
+        reseeded = actions_for(range(few), _OTHER_SEED)
+        if np.array_equal(reseeded, seeded[:few]):
+            repeats = True
+        else:
+            reseeded += actions_for(range(few, count), _OTHER_SEED)
+            repeats = _repeats(seeded[0], reseeded[0], again=actions_for(range(1), first_seed=0)[0])
     except PolicyError as error:
         return ActionSample(absent_reason=because(Absence.POLICY_FAILED_ON_THE_SAMPLE, error=str(error)))
-    # Some GPU kernels add in no fixed order.
-    repeats = bool(np.abs(again - seeded[:1]).max() <= 1e-3 * np.abs(seeded).max())
-    rounded = np.vectorize(lambda value: float(f"{value:.7g}"))
-    return ActionSample(seeded=rounded(seeded).tolist(), reseeded=rounded(reseeded).tolist(), repeats=repeats)
+    rounded = np.vectorize(lambda value: float(f"{value:.8g}"))
+    return ActionSample(
+        seeded=rounded(seeded).tolist(),
+        reseeded=rounded(reseeded).tolist(),
+        repeats=repeats,
+        observation_seed=sender.inputs.seed,
+        recorded_observations=min(count, sender.inputs.recorded_examples()),
+    )
+
+
+def _repeats(first: np.ndarray, reseeded: np.ndarray, again: np.ndarray) -> bool:
+    """Some GPU kernels add in no fixed order, so it is enough to be far nearer than under another seed."""
+    return bool(np.abs(again - first).max() <= 0.05 * np.abs(reseeded - first).max())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
 from vlaprof.profiler.measure import setups
-from vlaprof.profiler.measure.action_sample import sample_actions
+from vlaprof.profiler.measure.action_sample import sample_actions, usual_count
 from vlaprof.profiler.measure.breakdown import median_server_ms
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Subject
 from vlaprof.profiler.measure.origins import judge_replies
@@ -46,7 +46,11 @@ def look_into_the_policy(
     """Its actions and its breakdown. These change its state and its memory, so the figures must have been read."""
     sender = prepared.source.sender
     request_s = prepared.source.request_s([sample.sent.sample for sample in launch.timed])
-    launch = replace(launch, actions=sample_actions(sender, server.seed, prepared.greeting.can_reset, request_s))
+    count = subject.spec.action_samples or usual_count(request_s)
+    if subject.spec.action_samples:
+        request.progress.phase(f"Keeping the actions for {count} observations")
+    actions = sample_actions(sender, server.seed, prepared.greeting.can_reset, count, request.progress.advance)
+    launch = replace(launch, actions=actions)
     if not subject.spec.breakdown:
         return launch
     request.progress.phase("Finding where the time and the memory go")

@@ -137,14 +137,18 @@ class Launch(Model):
 
 
 class ActionSample(MayBeAbsent):
-    """The actions for a few fixed observations, each sent untimed after a reset, with the random generators seeded."""
+    """The actions for some fixed observations, each sent untimed after a reset, with the random generators seeded."""
 
     seeded: list[list[list[float]]] = []
     """By observation, action and dimension."""
     reseeded: list[list[list[float]]] = []
-    """The same under another seed."""
+    """The same under another seed. It ends after the first few if the seed made no difference to them."""
     repeats: bool = False
     """Whether the first seed, used again, gave the same actions."""
+    observation_seed: int | None = None
+    """The protocol's seed, which chose the observations. Null for the few that earlier releases used."""
+    recorded_observations: NonNegativeInt = 0
+    """How many of the observations show the user's own episodes or frames. The others were generated."""
 
     @model_validator(mode="after")
     def _check_shape(self) -> "ActionSample":
@@ -152,7 +156,8 @@ class ActionSample(MayBeAbsent):
         horizons = {len(chunk) for chunk in chunks}
         widths = {len(action) for chunk in chunks for action in chunk}
         is_one_shape = len(horizons) <= 1 and len(widths) <= 1 and 0 not in horizons | widths
-        if not is_one_shape or len(self.seeded) != len(self.reseeded):
+        has_both_passes = min(1, len(self.seeded)) <= len(self.reseeded) <= len(self.seeded)
+        if not is_one_shape or not has_both_passes:
             raise ValueError("the actions are not all of one shape")
         return self
 

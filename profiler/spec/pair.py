@@ -6,7 +6,7 @@ from typing import Any
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message, setting_name
-from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules
+from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules, with_action_samples_for
 from vlaprof.profiler.spec.run import SETTINGS, Spec, checked_settings_file, read_spec
 
 _OPTION_PREFIX = "options."
@@ -19,8 +19,8 @@ def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     shared = {key: value for key, value in values.items() if key not in RULE_SETTINGS}
     # First without either side's own settings, so that a mistake in a shared one is not blamed on a side.
     _read_side(shared, {"policy": old["policy"]} if "policy" in old else {})
-    old_spec = _read_labelled_side("OLD", shared, old)
-    new_spec = _read_labelled_side("NEW", shared, new)
+    old_spec = with_action_samples_for(_read_labelled_side("OLD", shared, old), rules.max_action_error)
+    new_spec = with_action_samples_for(_read_labelled_side("NEW", shared, new), rules.max_action_error)
     # Whoever gives the sides different settings means to compare across whatever follows from that.
     if any(key not in _SAY_WHICH_POLICY for key in (*old, *new)):
         rules = rules.changed(vary=["all"])

@@ -277,6 +277,15 @@ class Spec(Settings):
             commands=("run",),
         ),
     ] = False
+    action_samples: Annotated[
+        Annotated[int, Field(ge=1, le=1000), WHOLE] | None,
+        Setting(
+            label="Action samples",
+            help=message("Keep the actions for this many observations. {--max-action-error} needs 32, and sets that."),
+            panel=_WORKLOAD,
+            in_ab="both_sides",
+        ),
+    ] = None
     max_p95_ms: Annotated[
         Positive | None,
         Setting(

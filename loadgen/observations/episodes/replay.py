@@ -4,6 +4,7 @@ They are decoded into a file before the timing begins. Between two requests ther
 neither competes with the policy nor idles its device, and our memory does not grow with the dataset.
 """
 
+import bisect
 import hashlib
 import itertools
 import json
@@ -25,6 +26,7 @@ from vlaprof.common.folders import cache_folder
 from vlaprof.loadgen.observations.episodes.choice import EpisodeChoice
 from vlaprof.loadgen.observations.episodes.dataset import channels_last
 from vlaprof.loadgen.observations.episodes.opening import Episodes
+from vlaprof.loadgen.observations.examples import spread_place
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.observation import IMAGES, Observation, nested
 from vlaprof.protocols.protocol import DEFAULT_INSTRUCTION, MAX_REQUESTS, Input, Protocol
@@ -141,8 +143,23 @@ class RecordedInputs(FixedInputs):
         arrays, text = self._untimed[index % len(self._untimed)]
         return nested(self._altered(arrays, -1 - index), text)
 
-    def example(self, number: int, count: int) -> Observation:
-        return self.warmup(number + 3 * 10**5)
+    def example(self, number: int) -> Observation:
+        """They are spread over every step of every episode, whichever of these were timed."""
+        if number >= self.recorded_examples():
+            return super().example(number)
+        place = spread_place(number, self.recorded_examples(), self.seed)
+        episode = bisect.bisect_right(self._episode_starts, place) - 1
+        ((arrays, text),) = self._decode(episode, [place - self._episode_starts[episode]])
+        return nested(self._altered(arrays, -1 - place), text)
+
+    def recorded_examples(self) -> int:
+        return self._episode_starts[-1]
+
+    @cached_property
+    def _episode_starts(self) -> list[int]:
+        """In steps from the start of the dataset. The last entry is its end."""
+        lengths = (self._length(episode) for episode in range(len(self.episodes.dataset.names)))
+        return list(itertools.accumulate(lengths, initial=0))
 
     def sha256(self) -> str:
         stated = [self.inputs, self._sources, self._stated, self._has_own_instructions]
