@@ -115,9 +115,9 @@ def write_settings_file(path: str | os.PathLike[str], spec: "Spec", record: "Rec
         values["protocol"] = redactor.publish(protocol)
     values["measured_with"] = _measured_with(record).model_dump()
 
-    lines = ["# Settings for vlaprof. Use them with --settings; a flag overrides the same key here."]
+    lines = ["# Settings for vlaprof. Use them as in `vlaprof run POLICY --settings THIS_FILE`. Flags override them."]
     for name in spec.options.keys() - options.keys():
-        lines.append(f"# The option {name!r} is left out, because it holds a secret. Give it with --option.")
+        lines.append(f"# The option {name!r} is left out, because it holds a secret. Give it with the command.")
     lines.append(yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=1000))
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
