@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+from vlaprof.common.folders import cache_folder
 from vlaprof.common.model import Model
 from vlaprof.common.validation import suggest
 
@@ -56,6 +58,10 @@ class AppliedSpeedup(Model):
     """How much of a request those parts took before it, if it replaced them."""
     plain_calls: int = 0
     """The calls of those parts that ran without it, because their inputs had too many different shapes."""
+
+
+def compiled_models_folder() -> Path:
+    return cache_folder() / "vlaprof-exports"
 
 
 def in_order(names: Iterable[str]) -> list[str]:

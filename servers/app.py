@@ -156,7 +156,8 @@ def _add_metrics_routes(api: FastAPI, metrics: ServerMetrics) -> None:
 def _add_measuring_routes(api: FastAPI, spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> None:
     @api.get(control.RUNTIME_PATH)
     async def inspect_runtime() -> control.Runtime:
-        return await worker.call(partial(runtime.inspect_runtime, given_gpu=spec.device != "cpu"))
+        found = await worker.call(partial(runtime.inspect_runtime, given_gpu=spec.device != "cpu"))
+        return found.changed(speedups=runner.applied_speedups())
 
     @api.post(control.RELEASE_CACHE_PATH)
     async def release_cache() -> None:

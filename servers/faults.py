@@ -97,7 +97,7 @@ def with_gpu_advice(fault: PolicyError, gpu_problem: str) -> PolicyError:
         fault=fault.message,
         problem=gpu_problem,
     )
-    return type(fault)(text)
+    return fault.with_message(text)
 
 
 def _place(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Loads the policy, calls it and times its stages. Everything here but `status` belongs to the worker thread."""
 
+import copy
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -16,10 +17,14 @@ from vlaprof.common.privacy import Redactor
 from vlaprof.protocols.control import Description, ServerSpec, Status, resolve
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import Input
+from vlaprof.protocols.speedups import AppliedSpeedup
 from vlaprof.servers import runtime
 from vlaprof.servers.description import describe_policy
 from vlaprof.servers.faults import explain_fault, with_gpu_advice
 from vlaprof.servers.policies.loading import load_policy
+from vlaprof.servers.speedups.applying import apply_speedups, describe_effects, require_the_means
+from vlaprof.servers.speedups.process import set_threads
+from vlaprof.servers.speedups.subject import Effect, Loaded
 
 if TYPE_CHECKING:
     from vlaprof.servers.breakdown.examination import Examination
@@ -43,12 +48,17 @@ class PolicyRunner:
         self._spec = spec
         self._policy: Any = None
         self._timer = StageTimer()
+        self._effects: dict[str, Effect] = {}
         self._examination: Examination | None = None
 
     def load(self) -> None:
+        tuning = self._spec.tuning
         started_s = time.perf_counter()
         try:
+            require_the_means(tuning, self._spec.device)
+            set_threads(tuning.threads)
             self._policy = load_policy(self._spec)
+            set_threads(tuning.threads)
             load_s = time.perf_counter() - started_s
             description = describe_policy(self._policy)
         except BaseException as error:
@@ -61,24 +71,43 @@ class PolicyRunner:
         self.status = Status(state="ready", description=description, can_reset=can_reset, load_s=load_s)
 
     def infer(self, observation: Observation, queued_s: float) -> Inference:
+        with self._explaining_faults("answering a request"), self._watching():
+            if self._spec.tuning.speedups and not self._effects:
+                self._apply_speedups(observation)
+            actions = self._run_the_stages(observation)
+            return Inference(actions, self._timer.finish(queued_s))
+
+    def applied_speedups(self) -> tuple[AppliedSpeedup, ...]:
+        return describe_effects(self._effects)
+
+    def _apply_speedups(self, observation: Observation) -> None:
+        """Only a request shows which modules the policy calls, and with what. The policy may write into its inputs."""
+        loaded = Loaded(
+            self._policy,
+            self._spec.device,
+            answer=lambda: self._run_the_stages(copy.deepcopy(observation)),
+            reset=self._policy.reset if self.status.can_reset else lambda: None,
+        )
+        self._effects = apply_speedups(loaded, self._spec.tuning)
+
+    def _run_the_stages(self, observation: Observation) -> np.ndarray:
         policy = self._policy
         timer = self._timer
-        with self._explaining_faults("answering a request"), self._watching():
-            runtime.turn_gradients_off()
-            timer.start()
-            batch = policy.preprocess(observation) if hasattr(policy, "preprocess") else observation
+        runtime.turn_gradients_off()
+        timer.start()
+        batch = policy.preprocess(observation) if hasattr(policy, "preprocess") else observation
+        timer.mark()
+        output = policy.infer(batch)
+        if hasattr(policy, "postprocess"):
             timer.mark()
-            output = policy.infer(batch)
-            if hasattr(policy, "postprocess"):
-                timer.mark()
-                output = policy.postprocess(output)
-            else:
-                # JAX has no events, so without this wait its model would be timed as postprocessing.
-                _wait_for_jax(output)
-                timer.mark()
-            actions = _to_actions(output)
+            output = policy.postprocess(output)
+        else:
+            # JAX has no events, so without this wait its model would be timed as postprocessing.
+            _wait_for_jax(output)
             timer.mark()
-            return Inference(actions, timer.finish(queued_s))
+        actions = _to_actions(output)
+        timer.mark()
+        return actions
 
     def seed(self, number: int) -> None:
         with self._explaining_faults("being seeded"):

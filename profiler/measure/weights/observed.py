@@ -23,7 +23,9 @@ _SOFTWARE = re.compile(
 )
 _DOWNLOADED_MODELS = re.compile(r"/models--[^/]+/(snapshots|blobs)/|/hub/checkpoints/")
 # What compilers keep between runs is code, whatever its format.
-_COMPILER_CACHES = re.compile(r"/(torchinductor_[^/]*|torch_compile_cache|\.triton|\.nv|jit_[^/]*-cache$)")
+_COMPILER_CACHES = re.compile(
+    r"/(torchinductor_[^/]*|torch_compile_cache|\.triton|\.nv|jit_[^/]*-cache$|vlaprof-exports/)"
+)
 # A GPU's driver keeps kernels, firmware and shaders in `.bin` files. A container may mount it under another folder.
 _DRIVER_FILES = re.compile(
     r"/(usr/lib/wsl|usr/share/nvidia|lib/firmware|\.cache/nvidia/GLCache)/|/(nvcubins|nvoptix)\.bin$"

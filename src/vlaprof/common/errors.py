@@ -68,6 +68,14 @@ class OutOfMemoryError(PolicyError):
     """The policy could not get the memory that it asked for, or was killed as the kernel does for want of memory."""
 
 
+class SpeedupError(PolicyError):
+    """A speed-up did not take effect, or the policy failed with it."""
+
+    def __init__(self, message: str | Message, speedup: str) -> None:
+        super().__init__(message)
+        self.speedup = speedup
+
+
 class NoReplyError(PolicyError):
     """The server did not answer in time."""
 
@@ -89,16 +97,21 @@ class ErrorReport(Model):
 
     kind: Literal["input", "out_of_memory", "policy"]
     message: Message
+    speedup: str | None = None
 
     @classmethod
     def of(cls, error: VlaprofError) -> "ErrorReport":
         message = error.message.with_text(printable)
         if isinstance(error, InputError):
             return cls(kind="input", message=message)
+        if isinstance(error, SpeedupError):
+            return cls(kind="policy", message=message, speedup=error.speedup)
         if isinstance(error, OutOfMemoryError):
             return cls(kind="out_of_memory", message=message)
         return cls(kind="policy", message=message)
 
     def as_error(self) -> VlaprofError:
+        if self.speedup:
+            return SpeedupError(self.message, self.speedup)
         error_types = {"input": InputError, "out_of_memory": OutOfMemoryError, "policy": PolicyError}
         return error_types[self.kind](self.message)

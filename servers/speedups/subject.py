@@ -1,0 +1,95 @@
+"""A loaded policy as a speed-up sees it, and what a speed-up gives back."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from vlaprof.protocols.speedups import Tuning
+from vlaprof.servers.breakdown.naming import Names, is_module
+from vlaprof.servers.breakdown.sites import Site, SiteFinder
+from vlaprof.servers.speedups.module_state import States, changed_modules, states_of
+from vlaprof.servers.speedups.observing import Observed, observe
+
+
+class UnsuitableError(Exception):
+    """A speed-up cannot be applied to this policy or part. Its text is the reason, as the end of a sentence."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    parts: Sequence[str] = ()
+    time_share: float | None = None
+    count_plain_calls: Callable[[], int] = lambda: 0
+
+
+@dataclass(frozen=True)
+class Loaded:
+    policy: object
+    device: str
+    answer: Callable[[], object]
+    """Runs all three stages, on the same observation each time."""
+    reset: Callable[[], None]
+
+
+class Subject:
+    def __init__(self, loaded: Loaded, tuning: Tuning) -> None:
+        self.tuning = tuning
+        self.device_type = loaded.device.partition(":")[0]
+        self._loaded = loaded
+        self._names = Names(loaded.policy)
+        self._states_when_loaded: States = states_of([named.thing for named in self._names.modules()])
+        self._finder = SiteFinder(self._names)
+        with self._finder.watching_calls():
+            loaded.answer()
+        self.lazily_changed = changed_modules(self._states_when_loaded)
+        """The modules in which the first request set something, such as a cache that a later one may replace."""
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """The modules that a request calls, and their methods."""
+        if "torch" not in sys.modules:
+            raise UnsuitableError("the policy does not use torch")
+        sites = [site for site in self._finder.sites() if is_module(site.holder)]
+        if not sites:
+            raise UnsuitableError("a request calls no torch module")
+        return sites
+
+    def is_compiled_already(self, site: Site) -> bool:
+        return site.path in self._finder.compiled_paths
+
+    def modules(self) -> list[Any]:
+        """Those that a request calls, with all that are inside them."""
+        found = {id(module): module for site in self.sites for module in _inside(site.holder)}
+        return list(found.values())
+
+    def has_weights_of(self, *dtypes: Any) -> bool:
+        return any(weight.dtype in dtypes for module in self.modules() for weight in module.parameters(recurse=False))
+
+    def outermost_paths(self, modules: Sequence[Any]) -> list[str]:
+        """Names the top-level modules in which those lie."""
+        wanted = {id(module) for module in modules}
+        paths = []
+        for named in self._names.modules():
+            own = {id(module) for module in _inside(named.thing)}
+            if own & wanted:
+                paths.append(named.path or type(named.thing).__name__)
+                wanted -= own
+        return paths
+
+    def run_request(self) -> None:
+        self._loaded.reset()
+        self._loaded.answer()
+
+    def observe(self) -> Observed:
+        """One more request, of the policy as the speed-ups so far have left it."""
+        self._loaded.reset()
+        request = observe(self.sites, self.modules(), self._loaded.answer)
+        if not request.children:
+            raise UnsuitableError("a second request called no torch module. Give the policy a reset() that empties it")
+        return request
+
+
+def _inside(module: Any) -> list[Any]:
+    return list(module.modules())
