@@ -41,8 +41,10 @@ class _Graph:
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor] | None:
         for own, given in zip(self._inputs, tensors, strict=True):
             own.copy_(given)
+        generator_state = torch.cuda.get_rng_state()
         self._graph.replay()
         if self._assumptions_hold is not None and not self._assumptions_hold:
+            torch.cuda.set_rng_state(generator_state)
             return None
         # The next replay overwrites them, and that may come in the same request.
         return [output.clone() for output in self._outputs]
