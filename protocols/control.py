@@ -20,12 +20,14 @@ BREAKDOWN_PATH = "/vlaprof/breakdown"
 SEED_PATH = "/vlaprof/seed"
 HELD_TENSORS_PATH = "/vlaprof/held-tensors"
 RESET_PEAKS_PATH = "/vlaprof/reset-peaks"
+WARM_UP_PATH = "/vlaprof/warm-up"
 
 
 # Libraries that allocate GPU memory which torch does not count. JAX and TensorFlow are not listed, because they are
 # often imported and left unused, as by openpi and OpenVLA.
 OWN_ALLOCATORS = ("onnxruntime", "tensorrt", "tensorrt_llm", "vllm", "cupy", "pycuda", "llama_cpp")
 
+ServedApi = Literal["kserve", "openpi"]
 PolicyKind = Literal["demo", "file", "lerobot", "object"]
 Source = Literal["reported", "declared", "default", "unstated"]
 _SETTINGS = ("precision", "integration_steps", "prediction_horizon", "execution_horizon")
@@ -50,7 +52,10 @@ class ServerSpec(Model):
     protocol: Protocol
     default_inputs: Protocol
     tuning: Tuning = Tuning()
-    listen_fd: int
+    api: ServedApi = "kserve"
+    """KServe's routes are always served, and openpi's WebSocket only if it is named."""
+    listen_fd: int | None
+    """None where there is no server, and the policy runs in the caller's own process."""
     object_fd: int | None = None
     """For a policy from the caller's own process: a file with the caller's import path, and then the policy."""
     measured: bool

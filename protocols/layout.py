@@ -1,4 +1,4 @@
-"""A layout: how an observation is arranged in the message that another project's server expects.
+"""A layout: how an observation is arranged in the message of another project's server or client.
 
 It is a tree of maps and lists. A string that starts with `$` is a slot, and anything else is sent as it is.
 """
@@ -15,6 +15,9 @@ from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import MAX_REQUEST_BYTES, Protocol
 from vlaprof.protocols.slots import NAMED_KINDS, Slot, input_names, named_input, parse_slot
 
+Place = tuple[str | int, ...]
+"""The keys and indexes that lead to a value in a message."""
+
 _MOST_NODES = 2000
 # A protocol's file gives every scalar as text, so these would not reach the server as the values that they look like.
 _LOOKS_LIKE_A_VALUE = re.compile(r"true|false|-?\d+(\.\d+)?", re.IGNORECASE)
@@ -24,28 +27,28 @@ class Layout:
     def __init__(self, protocol: Protocol) -> None:
         """Raises InputError if the protocol's layout is wrong, or does not fit its inputs."""
         self._protocol = protocol
-        self._slots: list[Slot] = []
+        self.slots: dict[Place, Slot] = {}
         self._nodes = 0
-        self._tree = self._compile(protocol.layout)
+        self._tree = self._compile(protocol.layout, ())
         self._check_that_all_inputs_are_sent()
         self.state_dim = self._count_state_values()
         """How many of the state's values are sent."""
-        if sum(self._size_bytes(slot) for slot in self._slots) > MAX_REQUEST_BYTES:
+        if sum(self._size_bytes(slot) for slot in self.slots.values()) > MAX_REQUEST_BYTES:
             raise InputError(f"The layout makes a request above the limit of {MAX_REQUEST_BYTES // 2**20} MiB.")
 
     def fill(self, observation: Observation) -> dict[str, Any]:
         message: dict[str, Any] = _fill(self._tree, observation)
         return message
 
-    def _compile(self, node: JsonValue) -> Any:
+    def _compile(self, node: JsonValue, place: Place) -> Any:
         """The same tree, with a Slot in place of each slot's text."""
         self._nodes += 1
         if self._nodes > _MOST_NODES:
             raise InputError(f"The layout has more than {_MOST_NODES} entries.")
         if isinstance(node, dict):
-            return {key: self._compile(value) for key, value in node.items()}
+            return {key: self._compile(value, (*place, key)) for key, value in node.items()}
         if isinstance(node, list):
-            return [self._compile(value) for value in node]
+            return [self._compile(value, (*place, index)) for index, value in enumerate(node)]
         if not isinstance(node, str):
             return node
         if _LOOKS_LIKE_A_VALUE.fullmatch(node):
@@ -56,12 +59,12 @@ class Layout:
             slot = parse_slot(node, self._protocol)
         except ValueError as error:
             raise InputError(f"In the layout's `{node}`: {error}.") from error
-        self._slots.append(slot)
+        self.slots[place] = slot
         return slot
 
     def _check_that_all_inputs_are_sent(self) -> None:
         for kind, what in NAMED_KINDS.items():
-            sent = {slot.argument for slot in self._slots if slot.kind == kind}
+            sent = {slot.argument for slot in self.slots.values() if slot.kind == kind}
             for name in input_names(kind, self._protocol):
                 if name not in sent:
                     raise InputError(f"The layout does not send the {what} '{name}'. Add `{kind} {name}`, or drop it.")
@@ -74,7 +77,7 @@ class Layout:
         else:
             whole_width = self._protocol.state_dim or 0
             count = 0
-        for slot in self._slots:
+        for slot in self.slots.values():
             if slot.kind == "$state" and not slot.argument:
                 end = whole_width if slot.state_range is None else slot.state_range.stop
                 count = max(count, end)

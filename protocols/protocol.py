@@ -137,7 +137,7 @@ class Protocol(Model):
     episodes: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32), WHOLE] = 0
     layout: dict[str, JsonValue] | None = None
-    """For `attach`: how an observation is arranged in the server's message."""
+    """For `attach` and `host --api openpi`: how an observation is arranged in a message."""
 
     @field_validator("state", mode="before")
     @classmethod
@@ -190,6 +190,12 @@ class Protocol(Model):
 
     def instructions(self) -> list[str]:
         return [self.instruction] if isinstance(self.instruction, str) else self.instruction
+
+    @property
+    def stated_instruction(self) -> str:
+        """For a robot that sends none. Our default is never given to a real robot's policy."""
+        first = self.instructions()[0]
+        return "" if first == DEFAULT_INSTRUCTION else first
 
     @property
     def is_plain(self) -> bool:

@@ -1,16 +1,14 @@
 """A slot of a layout, such as `$image top chw float32`: how it is read, and the value that it stands for."""
 
-import base64
-import io
 import json
 import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from vlaprof.common.validation import suggest
+from vlaprof.protocols.image_files import encode_image
 from vlaprof.protocols.observation import ARRAYS, IMAGES, Observation
 from vlaprof.protocols.protocol import Input, Protocol
 
@@ -18,7 +16,7 @@ _KINDS = ("$image", "$state", "$array", "$instruction", "$ones", "$json")
 _DTYPES = ("uint8", "uint16", "int32", "int64", "bool", "float16", "float32", "float64")
 _FORMS = ("png", "jpeg", "list")
 # The pixels that each image format can hold, as pairs of channels and a dtype.
-_IMAGE_FORMATS = {
+IMAGE_FORMATS = {
     "jpeg": {(3, "uint8"), (1, "uint8")},
     "png": {(3, "uint8"), (1, "uint8"), (1, "uint16"), (4, "uint8")},
 }
@@ -46,8 +44,8 @@ class Slot:
         if self.kind == "$json":
             return json.loads(self.argument)
         array = self._array(observation)
-        if self.form in _IMAGE_FORMATS:
-            return _image_file_in_base64(array, self.form)
+        if self.form in IMAGE_FORMATS:
+            return encode_image(array, self.form)
         array = np.ascontiguousarray(np.broadcast_to(array, (*self.axes, *array.shape)), self.dtype)
         return array.tolist() if self.form == "list" else array
 
@@ -83,13 +81,6 @@ class Slot:
         return array[..., self.state_range]
 
 
-def _image_file_in_base64(image: np.ndarray, image_format: str) -> str:
-    stream = io.BytesIO()
-    # PNG's default level is several times slower, for the same pixels.
-    Image.fromarray(image.squeeze()).save(stream, image_format, compress_level=1, quality=95)
-    return base64.b64encode(stream.getbuffer()).decode()
-
-
 def parse_slot(text: str, protocol: Protocol) -> Slot:
     """Raises ValueError, with the reason, for a slot that is wrong or that the protocol cannot fill."""
     kind, _, rest = text.strip().partition(" ")
@@ -110,7 +101,7 @@ def parse_slot(text: str, protocol: Protocol) -> Slot:
         slot = _with_word(slot, word)
     if not _has_history(slot, protocol):
         slot = replace(slot, latest=False)
-    if slot.form in _IMAGE_FORMATS:
+    if slot.form in IMAGE_FORMATS:
         _check_image_file(slot, slot.form, protocol)
     return slot
 
@@ -169,7 +160,7 @@ def _check_image_file(slot: Slot, image_format: str, protocol: Protocol) -> None
     camera = named_input(slot, protocol)
     channels = camera.shape[2]
     is_one_frame = slot.latest or not camera.history
-    if is_one_frame and (channels, camera.dtype) in _IMAGE_FORMATS[image_format]:
+    if is_one_frame and (channels, camera.dtype) in IMAGE_FORMATS[image_format]:
         return
     advice = "" if is_one_frame else "; add `latest`"
     raise ValueError(f"a {image_format} file cannot hold {camera}{advice}")

@@ -18,14 +18,17 @@ from vlaprof import __version__
 from vlaprof.common.errors import PolicyError
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.breakdown import Look
+from vlaprof.protocols.protocol import MAX_REQUEST_BYTES
 from vlaprof.servers import runtime
 from vlaprof.servers.held_tensors import list_held_tensors
 from vlaprof.servers.infer_route import InferRoute
 from vlaprof.servers.metrics import ServerMetrics
 from vlaprof.servers.model_metadata import kserve_metadata, triton_configuration
-from vlaprof.servers.replies import RefusedError, error_reply, require_ready
+from vlaprof.servers.replies import RefusedError, error_reply, log, require_ready
 from vlaprof.servers.runner import PolicyRunner
 from vlaprof.servers.threads import HTTP_THREAD
+from vlaprof.servers.warm_up import WarmUp
+from vlaprof.servers.websocket_refusal import WebSocketRefusal
 from vlaprof.servers.worker import Worker
 
 # This is far longer than any client's, so that the server never closes a connection as a request sets out on it.
@@ -40,17 +43,21 @@ def main() -> None:
     listener.set_inheritable(False)
     runner = PolicyRunner(spec)
     worker = Worker()
-    _start_http_thread(create_app(spec, runner, worker), listener)
+    _start_http_thread(create_app(spec, runner, worker), listener, spec.api)
     runner.load()
     worker.run_forever()
 
 
-def _start_http_thread(app: ASGIApp, listener: socket.socket) -> None:
+def _start_http_thread(app: ASGIApp, listener: socket.socket, api: control.ServedApi) -> None:
     config = uvicorn.Config(
         app,
         # Choosing uvloop would replace the event loop policy under the policy's own code.
         loop="asyncio",
-        ws="none",
+        ws="auto" if api == "openpi" else WebSocketRefusal,
+        ws_max_size=MAX_REQUEST_BYTES,
+        ws_per_message_deflate=False,
+        # A robot that is busy, or paused in a debugger, must not lose its connection.
+        ws_ping_interval=None,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -68,6 +75,7 @@ def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -
     api = FastAPI(title="vlaprof inference server", version=__version__, openapi_url=None)
     metrics = ServerMetrics()
     infer = InferRoute(runner, worker, metrics)
+    warm_up = WarmUp(runner, worker, is_needed=bool(spec.tuning.speedups) and not spec.measured)
     _add_error_handlers(api)
     _add_health_routes(api, runner)
     _add_model_routes(api, spec, runner, worker)
@@ -75,17 +83,34 @@ def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -
     if spec.measured:
         _add_measuring_routes(api, spec, runner, worker)
         _add_breakdown_routes(api, runner, worker)
+    openpi: ASGIApp = api
+    if spec.api == "openpi":
+        from vlaprof.servers.openpi_route import OpenPiRoute
+
+        openpi = OpenPiRoute(spec, runner, worker, metrics, warm_up.is_running)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         # Any web page can post to loopback, and only browsers send this header.
         if any(name == b"origin" for name, _ in scope["headers"]):
-            await error_reply(RefusedError(403, "Requests from web pages are not served.")).send(send)
+            await _refuse_a_web_page(scope, send)
+        elif scope["type"] == "websocket":
+            await openpi(scope, receive, send)
+        elif warm_up.takes(scope["path"]):
+            await warm_up(scope, receive, send)
         elif scope["path"] == wire.INFER_PATH and scope["method"] == "POST":
             await infer(scope, receive, send)
         else:
             await api(scope, receive, send)
 
     return app
+
+
+async def _refuse_a_web_page(scope: Scope, send: Send) -> None:
+    if scope["type"] == "websocket":
+        log("A WebSocket was refused: it had an Origin header, as one from a web page has.")
+        await send({"type": "websocket.close"})
+    else:
+        await error_reply(RefusedError(403, "Requests from web pages are not served.")).send(send)
 
 
 def _add_error_handlers(api: FastAPI) -> None:
@@ -104,6 +129,11 @@ def _add_health_routes(api: FastAPI, runner: PolicyRunner) -> None:
     @api.get("/v2/health/live")
     async def live() -> dict[str, bool]:
         return {"live": True}
+
+    @api.get("/healthz")
+    async def ready_as_openpi_says_it() -> Response:
+        require_ready(runner.status)
+        return Response("OK\n", media_type="text/plain")
 
     @api.get("/v2/health/ready")
     @api.get(f"{wire.MODEL_PATH}/ready")

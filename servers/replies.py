@@ -1,12 +1,13 @@
 """The server's HTTP replies, and the one that each type of error gets."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from starlette.types import Send
 
-from vlaprof.common.errors import ErrorReport, PolicyError
+from vlaprof.common.errors import ErrorReport, PolicyError, printable
 from vlaprof.protocols import wire
 from vlaprof.protocols.control import Status
 
@@ -39,6 +40,11 @@ class Reply:
         headers = [*self.headers, (b"content-length", b"%d" % len(self.body))]
         await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
         await send({"type": "http.response.body", "body": self.body})
+
+
+def log(text: str) -> None:
+    """For whoever started the server."""
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def require_ready(status: Status) -> None:

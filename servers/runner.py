@@ -146,6 +146,9 @@ class PolicyRunner:
             raise self._explain(error, doing) from None
 
     def _explain(self, error: BaseException, doing: str) -> PolicyError:
+        # In the caller's own process, Ctrl-C is the caller's.
+        if isinstance(error, KeyboardInterrupt) and self._spec.listen_fd is None:
+            raise error
         fault = explain_fault(error, doing, turned_gradients_off=self.status.state == "ready")
         # A hosted policy's faults go to other people's clients.
         fault = fault.with_message(fault.message.with_text(Redactor(self._spec.source.options.items()).hide))

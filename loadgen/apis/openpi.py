@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from pydantic import ValidationError
 
 from vlaprof.common.errors import InputError, NoReplyError, WrongApiError, quoted
 from vlaprof.common.messages import message
@@ -130,7 +131,22 @@ class OpenPi(MessageApi):
         height, width = size or (288, 512)
         return Camera(height=height, width=width)
 
+    def _own_protocol(self) -> Protocol | None:
+        """What `vlaprof host` says that it expects."""
+        if self.metadata.get("server") != "vlaprof":
+            return None
+        stated = self.metadata.get("protocol")
+        try:
+            protocol = Protocol.model_validate(stated)
+        except ValidationError as error:
+            raise WrongApiError("The server's greeting has a protocol that cannot be read.") from error
+        # A server has no say in which of our files are read.
+        return protocol.changed(frames=None, episodes=None)
+
     def default_inputs(self) -> Protocol:
+        own = self._own_protocol()
+        if own:
+            return own
         keys = self._image_keys()
         if keys is None:
             return super().default_inputs()
@@ -139,6 +155,9 @@ class OpenPi(MessageApi):
         return Protocol(cameras=cameras, state_dim=state_dim)
 
     def default_layout(self, protocol: Protocol) -> Template:
+        own = self._own_protocol()
+        if own:
+            return own.layout or _layout_by_names(protocol)
         keys = self._image_keys()
         if keys is None:
             images = camera_slots(protocol, _ALOHA_CAMERAS, "chw")
@@ -169,6 +188,15 @@ class OpenPi(MessageApi):
         if self._has_endpoints and _is_map_of_arrays(reply) and "actions" not in reply:
             return Answer(joined_by_key(reply))
         return Answer(entry(reply, "actions"), _server_ms(reply))
+
+
+def _layout_by_names(protocol: Protocol) -> Template:
+    return {
+        "images": {name: f"$image {name}" for name in protocol.cameras or {}},
+        "state": {name: f"$state {name}" for name in protocol.state or {}} or "$state",
+        "arrays": {name: f"$array {name}" for name in protocol.arrays or {}},
+        "prompt": "$instruction",
+    }
 
 
 def _camera_name(image_key: str) -> str:

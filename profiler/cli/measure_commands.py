@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -16,6 +16,7 @@ from vlaprof.profiler.spec.labels import ALL_SETTINGS
 from vlaprof.profiler.spec.pair import read_pair
 from vlaprof.profiler.spec.rules import Rules
 from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+from vlaprof.protocols.control import ServedApi
 
 _ARGUMENTS = ("policy", "url")
 _REQUIRED = ("policy", "url", "api")
@@ -158,18 +159,20 @@ def host(
     bind: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. The server has no login.")
     ] = "127.0.0.1",
+    served_api: Annotated[
+        str, typer.Option("--api", metavar="kserve|openpi", help="With openpi, also serve openpi's WebSocket clients.")
+    ] = "kserve",
     **settings: Any,
 ) -> None:
-    """Serve a policy over the Open Inference Protocol (KServe v2), until Ctrl-C."""
-    from vlaprof.profiler.measure.own_server import host as serve
-    from vlaprof.profiler.record.schema import Device
-    from vlaprof.protocols.wire import INFER_PATH
+    """Serve a policy to robots, over the Open Inference Protocol (KServe v2) or as openpi does, until Ctrl-C."""
+    from vlaprof.profiler.measure import hosting
 
-    def announce(url: str, on: Device) -> None:
-        terminal.say(f"Serving {settings['policy']} on {on.model} at {url}{INFER_PATH}", stderr=True)
-
+    known: dict[str, ServedApi] = {name: name for name in get_args(ServedApi)}
+    api = known.get(served_api.strip().lower())
+    if api is None:
+        raise InputError(f"--api is '{served_api}'. Choose from {', '.join(known)}.")
     try:
-        serve(read_spec(settings), bind, port, announce)
+        hosting.host(read_spec(settings), api, bind, port, lambda line: terminal.say(line, stderr=True))
     except KeyboardInterrupt:
         terminal.say("Stopped.", stderr=True)
 

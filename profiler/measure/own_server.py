@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO
 
 import vlaprof
 from vlaprof.common.errors import ConnectionLostError, InputError, NoReplyError, PolicyError
@@ -30,12 +30,9 @@ from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of, timeout_setting
 from vlaprof.profiler.measure.sources.observations import check_the_data, inputs_of_the_data
-from vlaprof.profiler.measure.weights.declared import declare
-from vlaprof.profiler.record.schema import Device
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols import control
 from vlaprof.protocols.breakdown import Breakdown
-from vlaprof.protocols.control import resolve
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol, preset_names
 from vlaprof.protocols.speedups import Tuning
@@ -45,7 +42,7 @@ _OUR_STDERR = 2
 _LISTING_TIMEOUT_S = 120.0
 # Our own questions to the server are no timed requests, and some collect garbage.
 _LEAST_CONTROL_TIMEOUT_S = 30.0
-_UNUSED_LAYOUT = "The protocol's layout was not used: it is for `attach`, and `run` sends the plain observation."
+_UNUSED_LAYOUT = "The protocol's layout was not used: it is for `attach` and `host`. `run` sends plain observations."
 
 
 @dataclass(frozen=True)
@@ -86,25 +83,6 @@ def own_deployment(spec: Spec, pickled_policy: str | None) -> Iterator[Deploymen
             target=target,
             start=lambda log, watch: start_server(plan, target, listen("127.0.0.1", 0), log, watch),
         )
-
-
-def host(spec: Spec, address: str, port: int, on_ready: Callable[[str, Device], None]) -> NoReturn:
-    """Serves a policy without measuring it."""
-    with open_target(spec.device) as target:
-        plan = plan_server(spec)
-        for checkpoint in plan.policy.source.checkpoints:
-            declare(Path(checkpoint))
-        with start_server(plan, target, listen(address, port), None) as server:
-            try:
-                greeting = server.wait_until_ready(spec.startup_timeout, lambda: None)
-            except PolicyError as error:
-                raise server.explain(error, has_answered=False) from error
-            resolve(plan.protocol, greeting.description, plan.default_inputs)
-            on_ready(server.url, target.device)
-            server.child.process.wait()
-            exit_error = server.child.exit_error("The policy's process", wait_s=0)
-            assert exit_error
-            raise exit_error
 
 
 class OwnServer(Server):
@@ -218,6 +196,7 @@ def start_server(
     listener: socket.socket,
     log: IO[bytes] | None,
     watch: FileWatch | None = None,
+    api: control.ServedApi = "kserve",
 ) -> Iterator[OwnServer]:
     """With a log the server is one to be measured. Without, it is only hosted, and prints to our terminal."""
     source = plan.policy.source
@@ -233,6 +212,7 @@ def start_server(
         protocol=plan.protocol,
         default_inputs=plan.default_inputs,
         tuning=plan.tuning,
+        api=api,
         listen_fd=listener.fileno(),
         measured=log is not None,
     )

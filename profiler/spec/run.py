@@ -423,7 +423,9 @@ def read_spec(values: Mapping[str, Any]) -> Spec:
     file = checked_settings_file(path)
     given = {key: value for key, value in values.items() if value is not None}
     spec = read_settings(Spec, {**file.values, **given, "settings": file.origin})
-    return spec.changed(options=file.values.get("options", {}) | spec.options)
+    options_in_file = file.values.get("options", {})
+    options = options_in_file | spec.options
+    return spec.changed(options=options, settings=file.origin.changed(options_overridden=options != options_in_file))
 
 
 def checked_settings_file(path: str | os.PathLike[str]) -> SettingsFile:

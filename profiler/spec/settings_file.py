@@ -38,6 +38,8 @@ class MeasuredWith(Model):
     device: str | None = None
     cores: int | None = None
     weights: list[MeasuredWeights] = []
+    policy_sha256: str | None = None
+    """Of the policy's file, if it has one."""
     record: str | None = None
 
 
@@ -46,6 +48,7 @@ class SettingsOrigin(Model):
 
     path: str
     measured_with: MeasuredWith
+    options_overridden: bool = False
 
 
 class SettingsFile(Model):
@@ -113,7 +116,7 @@ def write_settings_file(path: str | os.PathLike[str], spec: "Spec", record: "Rec
     protocol = _portable_protocol(spec, record)
     if protocol:
         values["protocol"] = redactor.publish(protocol)
-    values["measured_with"] = _measured_with(record).model_dump()
+    values["measured_with"] = _measured_with(record).model_dump(exclude_none=True)
 
     lines = ["# Settings for vlaprof. Use them as in `vlaprof run POLICY --settings THIS_FILE`. Flags override them."]
     for name in spec.options.keys() - options.keys():
@@ -163,5 +166,6 @@ def _measured_with(record: "Record") -> MeasuredWith:
         device=record.device.model,
         cores=record.host.usable_cores,
         weights=[MeasuredWeights(path=file.path, sha256=file.sha256) for file in record.weights.files],
+        policy_sha256=record.policy.file_sha256,
         record=record.id,
     )

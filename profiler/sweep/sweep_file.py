@@ -138,14 +138,14 @@ def _make_cells(axes: dict[str, Axis], variants: dict[str, Any], settings: dict[
         if in_both:
             raise InputError(f"{file}: {min(in_both)} is both in a variant and in the matrix. Keep it in one of them.")
         try:
-            spec = _cell_spec(settings, variant | values)
+            spec = _cell_spec(settings, variant | values, file.parent)
         except InputError as error:
             raise InputError(message("{file}: {cause}", file=file, cause=error.message)) from error
         cells.append(Cell(labels, spec))
     return cells
 
 
-def _cell_spec(shared: dict[str, Any], own: dict[str, Any]) -> Spec:
+def _cell_spec(shared: dict[str, Any], own: dict[str, Any], folder: Path) -> Spec:
     values = {}
     dotted_options = {}
     for key, value in (shared | own).items():
@@ -158,6 +158,8 @@ def _cell_spec(shared: dict[str, Any], own: dict[str, Any]) -> Spec:
             values[key] = value
     if isinstance(shared.get("options"), dict) and isinstance(own.get("options"), dict):
         values["options"] = shared["options"] | own["options"]
+    if isinstance(values.get("settings"), str):
+        values["settings"] = folder / expand_home(values["settings"])
 
     spec = read_spec(values)
     spec = spec.with_values(options=spec.options | dotted_options)

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError
+    from vlaprof.in_process import LoadedPolicy, load_policy
     from vlaprof.profiler.api import ab, attach, compare, load, measure, table
     from vlaprof.profiler.compare.comparison import Comparison
     from vlaprof.profiler.record.record import Record
 
 __version__ = "0.3.0"
 __all__ = [
-    "CheckError", "Comparison", "InputError", "PolicyError", "Record", "VlaprofError",
-    "ab", "attach", "compare", "load", "measure", "table",
+    "CheckError", "Comparison", "InputError", "LoadedPolicy", "PolicyError", "Record", "VlaprofError",
+    "ab", "attach", "compare", "load", "load_policy", "measure", "table",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
@@ -25,7 +26,11 @@ if not TYPE_CHECKING:
         """Imports on first use, so that `import vlaprof` costs nothing."""
         if name not in __all__:
             raise AttributeError(f"module 'vlaprof' has no attribute '{name}'")
-        module = "vlaprof.common.errors" if name.endswith("Error") else "vlaprof.profiler.api"
+        module = "vlaprof.profiler.api"
+        if name.endswith("Error"):
+            module = "vlaprof.common.errors"
+        elif name in ("LoadedPolicy", "load_policy"):
+            module = "vlaprof.in_process"
         return getattr(importlib.import_module(module), name)
 
     def __dir__() -> list[str]:

@@ -82,6 +82,17 @@ def find_interpreter(named: str | None, kind: PolicyKind) -> str:
                 python=python,
             )
         )
+    _refuse_if_lacking(python, needs, missing)
+    return python
+
+
+def require_packages(python: str, needs: dict[str, str]) -> None:
+    """`needs` has the name that each package is installed by, under the name that it is imported by."""
+    _, missing = json.loads(_probe(python, (*needs, "pip")).splitlines()[-1])
+    _refuse_if_lacking(python, needs, missing)
+
+
+def _refuse_if_lacking(python: str, needs: dict[str, str], missing: list[str]) -> None:
     packages = ["pydantic>=2" if name == "pydantic" else needs[name] for name in missing if name != "pip"]
     if packages:
         install = shlex.join([python, "-m", "pip", "install", *packages])
@@ -89,7 +100,6 @@ def find_interpreter(named: str | None, kind: PolicyKind) -> str:
         if "pip" in missing:
             install = f"{shlex.join([python, '-m', 'ensurepip'])} && {install}"
         raise InputError(f"The server's Python lacks {', '.join(packages)}. Install with: {install}")
-    return python
 
 
 def describe_torch(python: str, variables: dict[str, str]) -> TorchBuild:

@@ -1,9 +1,11 @@
 """Errors meant for the user. Each message names the cause and the next step, and logic goes by the type alone."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
-from vlaprof.common.messages import Message, as_message, quotation
+from vlaprof.common.messages import Message, as_key, as_message, quotation
 from vlaprof.common.model import Model
 
 _LONGEST_QUOTE = 500
@@ -44,6 +46,16 @@ class VlaprofError(Exception):
         copy = type(self).__new__(type(self), str(message))
         copy.__dict__.update(self.__dict__, message=message)
         return copy
+
+
+@contextmanager
+def in_keywords() -> Iterator[None]:
+    """For the Python API, whose errors name the settings as keywords."""
+    try:
+        yield
+    except VlaprofError as error:
+        error.args = (error.message.spelled(as_key),)
+        raise error from None
 
 
 class CheckError(VlaprofError):
