@@ -121,7 +121,7 @@ def warnings_of(file, **settings):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         load(file, settings="fast.yaml", **settings)
-    return " ".join(str(each.message) for each in caught)
+    return " ".join(str(each.message) for each in caught if each.category is UserWarning)
 
 
 @pytest.mark.slow
@@ -145,18 +145,18 @@ def test_other_weights_and_another_device_are_told(named):
 
 def test_host_is_not_ready_until_it_has_warmed_up_and_reset():
     file = write_policy(
-        "def reset(self):\n    open('resets', 'a').write(str(self.calls))",
-        infer="open('began', 'w').close()\nwhile not os.path.exists('go'):\n    time.sleep(0.01)\nreturn [[1]]",
+        "def reset(self):\n    open('events', 'a').write('reset ')",
+        infer="open('events', 'a').write('infer ')\nwhile not os.path.exists('go'): time.sleep(0.01)\nreturn [[1]]",
     )
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     with started("host", file, "--speedups", "malloc", "--port", port, "--device", "cpu") as process:
-        wait_for(Path("began").exists)
+        wait_for(Path("events").exists)
         assert httpx.get(f"{url}/v2/health/ready").status_code == 503
         assert httpx.post(f"{url}{INFER_PATH}", json={}).status_code == 503
         Path("go").touch()
         next(line for line in process.stderr if line.startswith("Serving"))
-        assert Path("resets").read_text() == "3"
+        assert Path("events").read_text().endswith("infer infer infer reset ")
         assert httpx.get(f"{url}/v2/health/ready").status_code == 200
         assert re.search(r"request_seconds_count 0\.0", httpx.get(f"{url}/metrics").text)
         assert httpx.post(f"{url}/vlaprof/warm-up/reset").status_code == 404

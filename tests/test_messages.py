@@ -78,7 +78,9 @@ def test_no_sentence_of_a_measurement_has_a_bare_flag():
             continue
         for text in texts_in(ast.parse(path.read_text())):
             flags = set(re.findall(r"(?<= )--[a-z0-9-]+(?![\w=-])", text.value))
-            is_a_command_to_copy = "vlaprof run" in text.value or "pip install" in text.value
+            is_a_command_to_copy = any(
+                command in text.value for command in ("vlaprof run", "vlaprof host", "pip install")
+            )
             if flags & FLAGS and not is_a_command_to_copy:
                 found.append(f"{name}:{text.lineno}")
     assert found == []
