@@ -7,6 +7,7 @@ from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.ab import run_pairs
 from vlaprof.profiler.drivers.capacity import find_most_robots
 from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.optimize.driver import optimize
 from vlaprof.profiler.drivers.run import run_launches
 from vlaprof.profiler.measure.foreign_server import DeviceChangedError, foreign_deployment
 from vlaprof.profiler.measure.order import Order
@@ -33,6 +34,8 @@ def _drive(order: Order, progress: Progress) -> Ending:
         with _deploy(order.baseline) as old, _deploy(order) as new:
             return run_pairs(order, (old, new), progress, Clock())
     driver = find_most_robots if order.spec.robots == "auto" else run_launches
+    if order.search:
+        driver = optimize
     with _deploy(order) as deployment:
         return driver(order, deployment, progress, Clock())
 

@@ -8,6 +8,7 @@ from vlaprof.common.errors import InputError, PolicyError, VlaprofError
 from vlaprof.common.messages import Message, as_message
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare.comparison import Comparison
+from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.measure.processes.signals import Terminated
 from vlaprof.profiler.record.record import Record
 
@@ -44,6 +45,8 @@ class Ending(Model):
     baseline: "Ending | None" = None
     """For an `ab`, OLD's ending."""
     comparison: Comparison | None = None
+    optimization: Optimization | None = None
+    """Its winner is NEW, and the original OLD."""
 
     @property
     def was_bad_input(self) -> bool:

@@ -71,6 +71,14 @@ class Recording:
         self._slot = slot
         self._log = log
 
+    @property
+    def log_path(self) -> Path:
+        return self._slot.log_path
+
+    def abandon(self) -> None:
+        """Keeps the log, and writes no record."""
+        self._log.close()
+
     def draft(self, measured: Measurement) -> Record:
         """What the record would be if the run ended here, for a driver to decide by. Nothing is written."""
         return seal(gather_evidence(self._heading, self.subject, measured, fault=None), limits={})

@@ -22,9 +22,10 @@ from vlaprof.profiler.drivers.dispatch import measure
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
-from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
+from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination, signals_held
 from vlaprof.profiler.measure.progress import Listener, Progress, Step
 from vlaprof.profiler.metrics import check_textfile, write_textfile
+from vlaprof.profiler.report.html import render_optimization, write_page
 
 # Unlike `-m`, this keeps the working folder off the import path.
 _START = "import sys; del sys.path[0]; from vlaprof.profiler.jobs.worker import main; main()"
@@ -34,6 +35,8 @@ _STOP_WAIT_S = 10.0
 
 def run(order: Order, listener: Listener) -> Ending:
     """In this process, which should have no other work. Raises InputError for bad input."""
+    if order.search:
+        return _with_its_report(measure(order, Progress(listener)))
     if order.spec.prometheus_file is None:
         return measure(order, Progress(listener))
     prometheus_file = expand_home(order.spec.prometheus_file)
@@ -48,6 +51,22 @@ def run(order: Order, listener: Listener) -> Ending:
             problem = joined([ending.error, problem])
         return ending.changed(error=problem, exit_code=InputError.exit_code)
     return ending
+
+
+def _with_its_report(ending: Ending) -> Ending:
+    result = ending.optimization
+    if result is None:
+        return ending
+    assert ending.record
+    records = [side.record for side in (ending.baseline, ending) if side and side.record]
+    report_file = (ending.record_path or result.log_file).with_suffix(".html")
+    try:
+        with signals_held():
+            write_page(report_file, lambda: render_optimization(result, records))
+    except InputError as error:
+        problem = joined([ending.error, error.message]) if ending.error else error.message
+        return ending.changed(error=problem, exit_code=error.exit_code)
+    return ending.changed(optimization=result.changed(report_file=report_file))
 
 
 class Worker:

@@ -114,6 +114,8 @@ class LaunchRequest:
     progress: Progress
     first: LaunchResult | None = None
     """The same policy's first launch. This one is as long, and does not look again for what that one found out."""
+    origins: Origins | None = None
+    """What the probes found for the same policy under other settings, so that they are not sent again."""
     requests: int | None = None
     """For a first launch whose protocol gives no number. With None, the session chooses."""
     may_round_up: bool = False

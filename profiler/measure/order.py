@@ -6,6 +6,7 @@ from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.schema import BudgetName
 from vlaprof.profiler.spec.rules import Rules
 from vlaprof.profiler.spec.run import Spec
+from vlaprof.profiler.spec.search import Search
 
 
 class Secrets(Model):
@@ -33,6 +34,8 @@ class Order(Model):
     baseline: "Order | None" = None
     """For an `ab`: OLD, with which this takes turns."""
     rules: Rules = Rules()
+    search: Search | None = None
+    """Makes it an `optimize`."""
 
     def secrets(self) -> Secrets:
         """Those of both sides, since each side's record has the whole command, and the fault of either."""

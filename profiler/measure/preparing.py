@@ -113,6 +113,8 @@ class Preparation:
         first, progress = self._request.first, self._request.progress
         if first and first.plan:
             origins = replace(first.plan.origins, probes=())
+        elif self._request.origins:
+            origins = replace(self._request.origins, probes=())
         else:
             assert self.setup.workload.reply_shape
             size = ReplySize(self.setup.workload.reply_shape[0], self.setup.protocol.prediction_horizon)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from vlaprof.common.errors import PolicyError
 from vlaprof.common.messages import message
+from vlaprof.loadgen.sender import Sample
 from vlaprof.profiler.measure.finishing import look_into_the_policy, read_the_figures, recheck_the_memory
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.preparing import Preparation, Prepared
@@ -92,14 +93,14 @@ class Session:
         with self._explaining_failures():
             return self._timing.take(count)
 
-    def send_untimed(self) -> None:
+    def send_untimed(self) -> Sample:
         """It becomes a part of the policy's history. If the plan has episode ends, send it only at one of them."""
         assert self._prepared, "The session has not been prepared."
         with self._explaining_failures():
-            self._prepared.source.sender.send_spare()
+            return self._prepared.source.sender.send_spare()
 
-    def finish(self) -> LaunchResult:
-        """Takes the last readings, and stops the server."""
+    def read_out(self) -> LaunchResult:
+        """Takes the last readings, and leaves the server running."""
         assert self._prepared and self._timing, "The timing has not been started."
         with self._explaining_failures():
             self._with_figures = read_the_figures(
@@ -109,6 +110,11 @@ class Session:
             if self._request.first is None:
                 result = look_into_the_policy(result, self._subject, self._request, self.server, self._prepared)
         self._stops.raise_if_stopped()
+        return result
+
+    def finish(self) -> LaunchResult:
+        """Takes the last readings, and stops the server."""
+        result = self.read_out()
         self.close()
         result = recheck_the_memory(result, self.server)
         self._with_figures = result

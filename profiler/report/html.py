@@ -12,6 +12,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message
 from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.compare.environment import names_that_differ
+from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.record.figures import HEADLINES, number
 from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.record.record import Record
@@ -20,6 +21,7 @@ from vlaprof.profiler.report import (
     charts,
     comparison_words,
     figure_words,
+    optimization_words,
     record_charts,
     words,
     workload_words,
@@ -87,6 +89,12 @@ def render_report(records: Sequence[Record]) -> str:
     labels = {record.id: label for record, label in zip(records, words.labels(records), strict=True)}
     template = template_environment().get_template("report.html")
     return template.render(records=records, groups=groups.values(), labels=labels)
+
+
+def render_optimization(result: Optimization, records: Sequence[Record]) -> str:
+    """The records are the original's and, if anything won, the winner's."""
+    template = template_environment().get_template("optimization.html")
+    return template.render(result=result, records=records, said=optimization_words)
 
 
 def write_page(file: Path, render: Callable[[], str], suffixes: tuple[str, ...] = (".html", ".htm")) -> None:

@@ -3,8 +3,9 @@
 from vlaprof.common.messages import as_flag
 from vlaprof.profiler.spec.rules import RULE_SETTINGS
 from vlaprof.profiler.spec.run import SETTINGS
+from vlaprof.profiler.spec.search import SEARCH_SETTINGS
 
-ALL_SETTINGS = SETTINGS | RULE_SETTINGS
+ALL_SETTINGS = SETTINGS | RULE_SETTINGS | SEARCH_SETTINGS
 
 
 def as_label(key: str) -> str:

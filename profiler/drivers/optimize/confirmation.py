@@ -1,0 +1,177 @@
+"""Holds the search's winner against the original, in the pairs of an `ab`."""
+
+import secrets
+from dataclasses import dataclass, replace
+
+from vlaprof.common.errors import InputError, VlaprofError
+from vlaprof.profiler.compare.actions import ActionDifference, action_difference
+from vlaprof.profiler.compare.ratio import LEAST_PAIRS
+from vlaprof.profiler.compare.verdict import judge_figures
+from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.optimize.alarm import OutOfTime, cut_after
+from vlaprof.profiler.drivers.optimize.findings import Loss, Outcome
+from vlaprof.profiler.drivers.optimize.judging import loss_by_the_actions, loss_by_the_record
+from vlaprof.profiler.drivers.optimize.schedule import Schedule
+from vlaprof.profiler.drivers.pair import Contender, Pair, measure_pair
+from vlaprof.profiler.drivers.recording import Recording, open_recording
+from vlaprof.profiler.measure.evidence import Measurement
+from vlaprof.profiler.measure.order import Order
+from vlaprof.profiler.measure.own_server import own_deployment
+from vlaprof.profiler.measure.processes.signals import signals_held
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.schema import Interval, OtherProcesses, Pairing
+from vlaprof.profiler.spec.rules import Rules
+
+OLD, NEW = "OLD", "NEW"
+_MOST_PAIRS = 8
+_NARROW_FACTOR = 1.08
+_RULES = Rules(stat="p50", vary=["all"])
+
+
+@dataclass(frozen=True)
+class Gain:
+    value: float
+    interval: Interval
+
+    @classmethod
+    def of(cls, old: Record, new: Record) -> "Gain":
+        ratio = judge_figures(old, new, _RULES).ratios["p50"]
+        low, high = ratio.interval
+        return cls(1 / ratio.value, (1 / high if high else None, 1 / low if low else None))
+
+    @property
+    def is_shown(self) -> bool:
+        return (self.interval[0] or 0) > 1
+
+    @property
+    def is_narrow(self) -> bool:
+        return (self.interval[0] or 0) * _NARROW_FACTOR >= self.value
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    pairs: int = 0
+    """Those that were completed."""
+    old: Ending | None = None
+    new: Ending | None = None
+    """These two have the records of those pairs."""
+    gain: Gain | None = None
+    actions: ActionDifference | None = None
+    loss: Loss | None = None
+    cut_by: BaseException | None = None
+    """The time limit, or an interrupt."""
+
+    @property
+    def has_passed(self) -> bool:
+        return self.loss is None and self.gain is not None and self.gain.is_shown
+
+
+@dataclass(frozen=True)
+class Confirmer:
+    order: Order
+    schedule: Schedule
+    action_limit: float
+    others: OtherProcesses | None
+    progress: Progress
+
+    def confirm(self, outcome: Outcome) -> Confirmation:
+        """The caller holds the device."""
+        length = self.schedule.pair_length(outcome)
+        old_spec = self.order.spec.changed(requests=length.requests)
+        if length.warmup is not None:
+            old_spec = old_spec.changed(warmup=length.warmup)
+        old_order = self.order.changed(spec=old_spec)
+        new_order = self.order.changed(spec=outcome.candidate.applied_to(old_spec))
+        shared = (self.order.secrets(), self.progress, self.schedule.limit.clock)
+        with (
+            own_deployment(old_order.spec, self.order.pickled_policy) as old_deployment,
+            own_deployment(new_order.spec, self.order.pickled_policy) as new_deployment,
+            open_recording(old_order, old_deployment, *shared, OLD) as old,
+            open_recording(new_order, new_deployment, *shared, NEW) as new,
+        ):
+            sides = _Sides(old, new, secrets.token_hex(8), self.others)
+            pairs, confirmation = self._measure_pairs(sides)
+            with signals_held():
+                if not pairs:
+                    old.abandon()
+                    new.abandon()
+                    return confirmation
+                old_ending = old.conclude(sides.measurement(pairs, OLD), None)
+                new_ending = new.conclude(sides.measurement(pairs, NEW), None)
+        return replace(confirmation, old=old_ending, new=new_ending)
+
+    def _measure_pairs(self, sides: "_Sides") -> tuple[list[Pair], Confirmation]:
+        """A pair that is cut short is dropped, and those before it still count."""
+        pairs: list[Pair] = []
+        confirmation = Confirmation()
+        limit = self.schedule.limit
+        try:
+            while True:
+                began_s = limit.clock.now_s()
+                progress = self.progress.prefixed(limit.announce(f"Confirming, pair {len(pairs) + 1}"))
+                with cut_after(self.schedule.left_s()):
+                    pair = sides.measure_a_pair(pairs, progress)
+                pair.raise_if_cut_short()
+                confirmation = self._judge(sides, [*pairs, pair])
+                pairs.append(pair)
+                if confirmation.loss or self._is_enough(confirmation, limit.allows_another_round(began_s)):
+                    break
+        except KeyboardInterrupt as error:
+            confirmation = replace(confirmation, cut_by=error)
+        except VlaprofError as error:
+            if isinstance(error, InputError) and not pairs:
+                raise
+            reason = sides.new.subject.redactor.hide(str(error))
+            return pairs, replace(confirmation, loss=Loss("failed", reason))
+        has_had_its_chance = confirmation.pairs >= LEAST_PAIRS and (
+            confirmation.cut_by is None or isinstance(confirmation.cut_by, OutOfTime)
+        )
+        if has_had_its_chance and not confirmation.has_passed and not confirmation.loss:
+            assert confirmation.gain
+            low, high = confirmation.gain.interval
+            reason = f"Its gain was {low:.2f}× to {high:.2f}×, which does not show that it is faster."
+            confirmation = replace(confirmation, loss=Loss("not_faster", reason))
+        return pairs, confirmation
+
+    def _judge(self, sides: "_Sides", pairs: list[Pair]) -> Confirmation:
+        before = sides.old.draft(sides.measurement(pairs, OLD))
+        after = sides.new.draft(sides.measurement(pairs, NEW))
+        actions = action_difference(before, after)
+        loss = loss_by_the_actions(actions, self.action_limit) or loss_by_the_record(after, self.order.spec)
+        if loss is None and before.summary.latency_p95_ms is None:
+            loss = loss_by_the_record(before, self.order.spec)
+        return Confirmation(
+            pairs=len(pairs),
+            gain=None if loss else Gain.of(before, after),
+            actions=None if isinstance(actions, str) else actions,
+            loss=loss,
+        )
+
+    def _is_enough(self, confirmation: Confirmation, has_time_for_another: bool) -> bool:
+        assert confirmation.gain
+        if self.order.spec.launches:
+            return confirmation.pairs >= self.order.spec.launches
+        if confirmation.pairs < LEAST_PAIRS:
+            # The first pair has the actions too, so it says little about how long the next will take.
+            return False
+        gain = confirmation.gain
+        is_settled = gain.is_narrow and (gain.is_shown or gain.value <= 1)
+        return is_settled or confirmation.pairs >= _MOST_PAIRS or not has_time_for_another
+
+
+@dataclass(frozen=True)
+class _Sides:
+    old: Recording
+    new: Recording
+    pairing_id: str
+    others: OtherProcesses | None
+
+    def measure_a_pair(self, earlier: list[Pair], progress: Progress) -> Pair:
+        old = Contender(self.old.subject, [pair.launches[OLD] for pair in earlier], is_old=True)
+        new = Contender(self.new.subject, [pair.launches[NEW] for pair in earlier], is_old=False)
+        return measure_pair(old, new, all(pair.together for pair in earlier), _RULES, progress)
+
+    def measurement(self, pairs: list[Pair], label: str) -> Measurement:
+        pairing = Pairing(id=self.pairing_id, together=all(pair.together for pair in pairs))
+        return Measurement([pair.launches[label] for pair in pairs], self.others, pairing)

@@ -1,0 +1,69 @@
+"""Why a trial or a confirmation loses, apart from its speed."""
+
+from statistics import median
+
+import numpy as np
+
+from vlaprof.profiler.compare.actions import ActionDifference
+from vlaprof.profiler.drivers.optimize.findings import Loss
+from vlaprof.profiler.measure.order import limits_of
+from vlaprof.profiler.record.budgets import budgeted_value
+from vlaprof.profiler.record.figures import HEADLINES, L95, number
+from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.spec.run import Spec
+
+DEFAULT_ERROR_SHARE = 0.015
+"""Of the standard deviation of the original's actions. bf16 alone moves them by 0.5% to 1% of that."""
+
+
+def action_spread(record: Record) -> float:
+    assert record.samples.actions
+    return float(np.std(record.samples.actions.seeded))
+
+
+def loss_by_the_actions(actions: ActionDifference | str, limit: float) -> Loss | None:
+    if isinstance(actions, str):
+        return Loss("actions_differ", f"Its actions could not be compared. {actions}")
+    exceeds = actions.exceeds(limit)
+    if exceeds:
+        return Loss("actions_differ", f"Its actions differ by an RMSE of {actions.rmse:.3g}, over the limit.")
+    if exceeds is None:
+        return Loss(
+            "actions_differ",
+            f"Its actions could not be shown to be within the limit: they differ by an RMSE of {actions.rmse:.3g}, "
+            f"and another random draw alone moves them by {actions.resampling_rmse:.3g}.",
+        )
+    return None
+
+
+def loss_by_the_record(record: Record, spec: Spec) -> Loss | None:
+    """A budget that so few requests cannot judge makes nothing lose."""
+    summary = record.summary
+    if summary.latency_p95_ms is None:
+        return Loss("failed", f"Its latency could not be measured. {summary.why_missing(L95.key)}")
+    limits = limits_of(spec)
+    for headline in HEADLINES.values():
+        if headline.budget not in limits:
+            continue
+        assert headline.budget
+        limit = limits[headline.budget]
+        value = budgeted_value(headline.budget, summary)
+        if value is None and headline is L95:
+            # The 95th percentile is at least the median, which a few requests do show.
+            median_ms = median(record.samples.request_ms)
+            if median_ms > limit:
+                return Loss("failed", f"Its median of {number(median_ms)} ms breaks the budget of {limit:g} ms.")
+        elif value is not None and (value < limit if headline.budget == "min_d" else value > limit):
+            budget = f"{limit:g} {headline.unit}".strip()
+            return Loss("failed", f"Its {headline.title} of {headline.text(value)} breaks the budget of {budget}.")
+    return None
+
+
+def startup_s(record: Record) -> float | None:
+    """Loading and the first request, in the quickest launch."""
+    times_s = [
+        launch.load_s + launch.first_request_ms / 1e3
+        for launch in record.samples.launches
+        if launch.load_s is not None and launch.first_request_ms is not None
+    ]
+    return min(times_s, default=None)
