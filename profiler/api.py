@@ -21,6 +21,7 @@ from vlaprof.profiler.compare import comparison
 from vlaprof.profiler.compare.comparability import conditions
 from vlaprof.profiler.compare.comparison import Comparison
 from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.jobs.worker import Worker
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.record.figures import HEADLINES
@@ -31,6 +32,7 @@ from vlaprof.profiler.report.words import checkpoint_of
 from vlaprof.profiler.spec.pair import read_pair
 from vlaprof.profiler.spec.rules import read_rules
 from vlaprof.profiler.spec.run import read_spec
+from vlaprof.profiler.spec.search import read_search
 
 RecordOrPath = Record | str | os.PathLike[str]
 
@@ -38,6 +40,11 @@ RecordOrPath = Record | str | os.PathLike[str]
 class PairComparison(Comparison):
     records: tuple[Record, Record] = Field(exclude=True, repr=False)
     """OLD's and NEW's."""
+
+
+class Optimized(Optimization):
+    records: tuple[Record, Record | None] = Field(exclude=True, repr=False)
+    """The original's, and the winner's if anything won."""
 
 
 def measure(policy: Any, *, progress: bool = False, **settings: Any) -> Record:
@@ -111,6 +118,26 @@ def ab(
         if ending.error and settings.get("out"):
             warnings.warn(ending.error.spelled(as_key), stacklevel=2)
         return PairComparison(**dict(compared), records=records)
+
+
+def optimize(policy: Any, *, progress: bool = False, **settings: Any) -> Optimized:
+    """Finds the fastest settings that leave the policy's actions within `max_action_error`, and confirms them.
+
+    `policy` is as for `measure`, and the keywords are the flags of `vlaprof optimize`. The settings file, the records
+    and the report are written to `out`, which is `records` by default. Ctrl-C ends it with the best so far.
+    """
+    with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
+        sent = _sendable(policy, settings.get("python"), Path(scratch))
+        spec, rules, search = read_search({**settings, "policy": sent.name})
+        order = Order(spec=spec, rules=rules, search=search, pickled_policy=sent.pickle_file)
+        ending = _run_in_a_worker(order, progress)
+        assert ending.record and ending.optimization
+        if ending.error:
+            warnings.warn(ending.error.spelled(as_key), stacklevel=2)
+        if ending.baseline is None:
+            return Optimized(**dict(ending.optimization), records=(ending.record, None))
+        assert ending.baseline.record
+        return Optimized(**dict(ending.optimization), records=(ending.baseline.record, ending.record))
 
 
 def table(records: RecordOrPath | Iterable[RecordOrPath]) -> list[dict[str, Any]]:

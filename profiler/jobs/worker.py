@@ -73,6 +73,7 @@ class Worker:
     """The starter's side."""
 
     def __init__(self, order: Order, cores: Collection[int] = (), folder: Path | None = None) -> None:
+        self._is_a_search = order.search is not None
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self._child = GuardedProcess([sys.executable, "-c", _START], {}, cores, watch=None, cwd=folder, **pipes)
         assert self._child.process.stdin
@@ -80,7 +81,10 @@ class Worker:
             stdin.write(json.dumps(order.model_dump()).encode())
 
     def follow(self, listener: Listener = lambda _: None) -> Ending:
-        """Until it ends. If this is interrupted, the worker and its server end too."""
+        """Until it ends. If this is interrupted, the worker and its server end too.
+
+        An `optimize` that is interrupted is asked to stop, and still gives the best that it has found.
+        """
         process = self._child.process
         assert process.stdout and process.stderr
         # Read as it comes, and not from a file, which a full disk would refuse.
@@ -89,7 +93,7 @@ class Worker:
         reader.start()
         with process.stdout, process.stderr:
             try:
-                ending = _read_events(process.stdout, listener)
+                ending = self._read_to_the_end(process.stdout, listener)
                 process.wait()
             finally:
                 self._child.stop()
@@ -99,6 +103,18 @@ class Worker:
         last_line = b"".join(last_error_line).decode(errors="replace").strip()
         cause = f"The measuring process ended with code {process.returncode}. {last_line[:500]}".strip()
         return Ending(exit_code=PolicyError.exit_code, fault=as_message(cause))
+
+    def _read_to_the_end(self, lines: Iterable[bytes], listener: Listener) -> Ending | None:
+        try:
+            return _read_events(lines, listener)
+        except KeyboardInterrupt as interrupt:
+            if not self._is_a_search or isinstance(interrupt, Terminated):
+                raise
+            self._child.process.terminate()
+            ending = _read_events(lines, listener)
+            if ending is None or ending.optimization is None:
+                raise
+            return ending
 
     def stop(self) -> None:
         """Asks first, so that it can keep what it has measured."""

@@ -99,8 +99,8 @@ class Session:
         with self._explaining_failures():
             return self._prepared.source.sender.send_spare()
 
-    def read_out(self) -> LaunchResult:
-        """Takes the last readings, and leaves the server running."""
+    def read_out(self, action_samples: int | None = None) -> LaunchResult:
+        """Takes the last readings, and leaves the server running. `action_samples` overrides the spec's."""
         assert self._prepared and self._timing, "The timing has not been started."
         with self._explaining_failures():
             self._with_figures = read_the_figures(
@@ -108,7 +108,9 @@ class Session:
             )
             result = self._with_figures
             if self._request.first is None:
-                result = look_into_the_policy(result, self._subject, self._request, self.server, self._prepared)
+                spec = self._subject.spec
+                subject = replace(self._subject, spec=spec.changed(action_samples=action_samples or spec.action_samples))
+                result = look_into_the_policy(result, subject, self._request, self.server, self._prepared)
         self._stops.raise_if_stopped()
         return result
 

@@ -57,6 +57,11 @@ def explanation(result: Optimization) -> list[str | Message]:
                 f"The actions differ by an RMSE of {actions.rmse:.3g}, and by {actions.max:.3g} at most, "
                 f"on {observations}."
             )
+        finding = actions.against(result.max_action_error)
+        if finding == "too_few_observations":
+            sentences.append("Those are too few to show that they are within the limit.")
+        elif finding == "within_noise":
+            sentences.append("The two draw their noise differently, and the difference is what that alone explains.")
     return [*sentences, _describe_the_limit(result)]
 
 
@@ -69,14 +74,14 @@ def _why_nothing_won(result: Optimization) -> str | Message:
 
 
 def _describe_the_limit(result: Optimization) -> str | Message:
-    if result.action_spread is None:
+    if result.action_std is None:
         return f"The limit for the actions is an RMSE of {result.max_action_error:g}."
     return message(
         "The limit for the actions is an RMSE of {limit:g}, which is {share:.1%} of their standard deviation of "
         "{spread:.3g}; {--max-action-error} sets another.",
         limit=result.max_action_error,
         share=DEFAULT_ERROR_SHARE,
-        spread=result.action_spread,
+        spread=result.action_std,
     )
 
 

@@ -17,6 +17,8 @@ from vlaprof.profiler.service.job import JobRequest
 from vlaprof.profiler.service.job_secrets import OPTION_PREFIX, option_pairs
 from vlaprof.profiler.spec.rules import RULE_SETTINGS, read_rules
 from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+from vlaprof.profiler.spec.search import SEARCH_SETTINGS, Search
+from vlaprof.profiler.spec.setting import read_settings
 
 FormValues = dict[str, list[str]]
 """The texts of each field, by its key."""
@@ -46,6 +48,9 @@ def values_of_request(request: JobRequest) -> FormValues:
     given = request.model_dump(exclude_defaults=True, exclude={"new"})
     if request.new is not None:
         given |= _fields_of_new(request)
+    # These have one field each, which takes them with commas between.
+    for key in given.keys() & {"speedups", "try_steps"}:
+        given[key] = ",".join(map(str, given[key]))
     return {key: _texts(value) for key, value in given.items() if value not in (None, "", [], {})}
 
 
@@ -113,7 +118,9 @@ def request_from(values: FormValues) -> JobRequest:
     spec = read_spec({key: value for key, value in given.items() if key in SETTINGS})
     rules = read_rules({key: value for key, value in given.items() if key in RULE_SETTINGS})
     settings = spec.model_dump(exclude_defaults=True) | rules.model_dump(exclude_defaults=True)
-    return JobRequest.model_validate(settings | {"new": new or None})
+    search = read_settings(Search, {key: value for key, value in given.items() if key in SEARCH_SETTINGS})
+    settings |= search.model_dump(exclude_defaults=True)
+    return JobRequest.model_validate(settings | {"new": new or None, "optimize": "optimize" in given})
 
 
 def _new_side(values: FormValues) -> dict[str, str]:

@@ -8,9 +8,11 @@ from pydantic import Field, JsonValue, create_model
 from vlaprof.common.messages import Message, as_key
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare.verdict import Verdict
+from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.measure.progress import Step
 from vlaprof.profiler.spec.rules import Rules
 from vlaprof.profiler.spec.run import SETTINGS, Spec
+from vlaprof.profiler.spec.search import Search
 from vlaprof.profiler.spec.setting import Settings
 from vlaprof.profiler.spec.values import Text
 
@@ -19,6 +21,8 @@ State = Literal["queued", "running", "done", "failed", "cancelled", "interrupted
 _REQUEST_FIELDS: dict[str, Any] = {
     **{key: (field.annotation, field) for key, field in Spec.model_fields.items() if SETTINGS[key].for_jobs},
     **{key: (field.annotation, field) for key, field in Rules.model_fields.items()},
+    **{key: (field.annotation, field) for key, field in Search.model_fields.items()},
+    "optimize": (bool, Field(False, description="Makes it an `optimize`: a search for faster settings.")),
     "policy": (Text, Field(examples=["demo"])),
     "new": (
         dict[str, JsonValue] | None,
@@ -27,14 +31,15 @@ _REQUEST_FIELDS: dict[str, Any] = {
 }
 if TYPE_CHECKING:
     # A type checker cannot see the fields of a model that is made at run time.
-    class JobRequest(Spec, Rules):
+    class JobRequest(Spec, Rules, Search):
+        optimize: bool = False
         new: dict[str, Any] | None = None
 
 else:
     JobRequest = create_model(
         "JobRequest",
         __base__=Settings,
-        __doc__="The settings of `vlaprof run` or `ab`. Paths are relative to the service's policies folder.",
+        __doc__="The settings of `vlaprof run`, `ab` or `optimize`. Paths are relative to the policies folder.",
         **_REQUEST_FIELDS,
     )
 
@@ -52,6 +57,8 @@ class _JobBase(Model):
     record_id: str | None = None
     old_record_id: str | None = None
     verdict: Verdict | None = None
+    optimization: Optimization | None = None
+    """What an `optimize` found. Its files are named as they are in the records folder."""
     result: str | None = None
     """In a few words, such as "A budget is not met"."""
     logs: list[str] = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vlaprof.profiler.spec.labels import ALL_SETTINGS, as_label
 from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules
 from vlaprof.profiler.spec.run import SETTINGS, Spec
+from vlaprof.profiler.spec.search import SEARCH_SETTINGS
 from vlaprof.profiler.spec.setting import Setting
 
 _FIRST = ("policy", "checkpoint", "protocol", "device", "name", "options", "breakdown")
@@ -24,7 +25,7 @@ _HELP_ON_THE_FORM = {
     "vary": "Differences between the two that are meant, such as cameras.",
 }
 _UNITS = {"MS": "ms", "GIB": "GiB", "HZ": "Hz", "SECONDS": "s", "PERCENT": "%"}
-_DEFAULTS = {key: field.default for key, field in (Spec.model_fields | Rules.model_fields).items()}
+_DEFAULTS = {key: field.default for key, field in (Spec.model_fields | Rules.model_fields).items()} | {"optimize": False}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def groups() -> dict[str, list[FormField]]:
     workload = [key for key in offered if SETTINGS[key].panel == SETTINGS["requests"].panel]
     keys_by_title = {
         "What to measure": list(_FIRST),
+        "Make it faster": ["optimize", *SEARCH_SETTINGS],
         "Budgets": budgets,
         "Workload": workload,
         "Compare it with a NEW version, in turns": [*_NEW_SIDE, *RULE_SETTINGS],

@@ -149,12 +149,32 @@ def job_page_routes(jobs: JobQueue) -> APIRouter:
             raise HTTPException(404, "The log is gone.") from error
         return Response(content, media_type="text/plain")
 
+    @routes.get("/{job_id}/settings.yaml")
+    def settings_file(job_id: str) -> Response:
+        result = find_job(jobs, job_id).optimization
+        content = _read_result_file(jobs, result.settings_file if result else None)
+        return Response(content, media_type="application/yaml", headers={"Content-Disposition": "attachment"})
+
+    @routes.get("/{job_id}/report.html")
+    def report(job_id: str) -> Response:
+        result = find_job(jobs, job_id).optimization
+        return Response(_read_result_file(jobs, result.report_file if result else None), media_type="text/html")
+
     @routes.post("/{job_id}/cancel")
     def cancel_job(job_id: str) -> Response:
         jobs.cancel(find_job(jobs, job_id).id)
         return RedirectResponse(f"/jobs/{job_id}", 303)
 
     return routes
+
+
+def _read_result_file(jobs: JobQueue, name: Path | None) -> bytes:
+    if name is None:
+        raise HTTPException(404, "This job has no such file.")
+    try:
+        return (jobs.records / name).read_bytes()
+    except OSError as error:
+        raise HTTPException(404, "The file is gone.") from error
 
 
 def _has_words(job: ShownJob, search: str) -> bool:

@@ -11,12 +11,13 @@ from typing import Any
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message, joined, message, setting_name
 from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.jobs.device_slots import DeviceSlot
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Task
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Step
 from vlaprof.profiler.record.files import write_atomically
-from vlaprof.profiler.report import words
+from vlaprof.profiler.report import optimization_words, words
 from vlaprof.profiler.report.comparison_words import title
 from vlaprof.profiler.service.errors import NoRoomError
 from vlaprof.profiler.service.job import JobRequest, ShownJob, State, StoredJob
@@ -26,6 +27,7 @@ from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.spec.pair import read_pair
 from vlaprof.profiler.spec.rules import RULE_SETTINGS
 from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+from vlaprof.profiler.spec.search import read_search
 
 _INTERRUPTED = "The service stopped while this job was running. Submit it again."
 _TRIAL_BYTES = 2**17
@@ -123,7 +125,14 @@ class JobQueue:
             del self._rescued_records[0]
 
     def _order(self, request: JobRequest) -> Order:
-        values = request.model_dump(exclude_defaults=True, exclude={"new"})
+        values = request.model_dump(exclude_defaults=True, exclude={"new", "optimize"})
+        if request.optimize:
+            if request.new is not None:
+                raise InputError("A job either searches for faster settings or compares with a NEW side. Choose one.")
+            spec, rules, search = read_search(values)
+            return Order(spec=self._confined(spec), rules=rules, search=search)
+        if request.try_steps:
+            raise InputError(message("{--try-steps} is for a search for faster settings, which needs {--optimize}."))
         if request.new is None:
             _refuse_rules(values)
             return Order(spec=self._confined(read_spec(values)))
@@ -167,7 +176,8 @@ class JobQueue:
 
     def _final_state(self, task: Task, ending: Ending) -> State:
         # A job that finished as it was being cancelled has finished.
-        if not ending.fault:
+        was_cut_short = ending.fault or (ending.optimization and ending.optimization.interrupted)
+        if not was_cut_short:
             return "done"
         if not task.was_stopped:
             return "failed"
@@ -203,6 +213,10 @@ def _all_of(causes: list[str | Message | None]) -> Message | None:
     return joined(present) if present else None
 
 
+def _with_bare_file_names(result: Optimization) -> Optimization:
+    return result.changed(**{key: Path(value.name) for key, value in result if isinstance(value, Path)})
+
+
 def _results_of(ending: Ending, state: State) -> dict[str, object]:
     """The fields of a StoredJob that say what it found."""
     results: dict[str, object] = {"exit_code": ending.exit_code}
@@ -212,6 +226,12 @@ def _results_of(ending: Ending, state: State) -> dict[str, object]:
         results["old_record_id"] = ending.baseline.record.id
     if ending.comparison:
         results["verdict"] = ending.comparison.verdict
+    if ending.optimization:
+        # Even a search that was cancelled has its best so far.
+        results["optimization"] = _with_bare_file_names(ending.optimization)
+        results["result"] = optimization_words.title(ending.optimization)
+        results["has_warnings"] = not ending.optimization.confirmed
+        return results
     if state != "done":
         return results
     if ending.comparison:

@@ -7,13 +7,13 @@ from pydantic import BeforeValidator, Field
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message, setting_name
-from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules
+from vlaprof.profiler.spec.rules import LEAST_ACTION_SAMPLES, RULE_SETTINGS, Rules, read_rules
 from vlaprof.profiler.spec.run import Spec, read_spec
 from vlaprof.profiler.spec.setting import Setting, Settings, read_settings, settings_of
 from vlaprof.profiler.spec.values import Count
 
 NOT_FOR_OPTIMIZE = (
-    "speedups", "robots", "breakdown", "prometheus_file", "tolerance", "memory_tolerance", "stat", "vary",
+    "settings", "speedups", "robots", "breakdown", "prometheus_file", "tolerance", "memory_tolerance", "stat", "vary",
 )  # fmt: skip
 
 
@@ -56,4 +56,9 @@ def read_search(values: Mapping[str, Any]) -> tuple[Spec, Rules, Search]:
     spec = read_spec({key: value for key, value in values.items() if key not in RULE_SETTINGS | SEARCH_SETTINGS})
     if spec.policy is None:
         raise InputError("Only a policy that vlaprof starts itself can be made faster, so name one in place of a URL.")
-    return spec, rules, search
+    action_samples = spec.action_samples or LEAST_ACTION_SAMPLES
+    if action_samples < LEAST_ACTION_SAMPLES:
+        raise InputError(
+            message("{--action-samples} must be at least {least} for any trial to pass.", least=LEAST_ACTION_SAMPLES)
+        )
+    return spec.changed(action_samples=action_samples), rules, search

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError
     from vlaprof.in_process import LoadedPolicy, load_policy
-    from vlaprof.profiler.api import ab, attach, compare, load, measure, table
+    from vlaprof.profiler.api import ab, attach, compare, load, measure, optimize, table
     from vlaprof.profiler.compare.comparison import Comparison
     from vlaprof.profiler.record.record import Record
 
 __version__ = "0.3.0"
 __all__ = [
     "CheckError", "Comparison", "InputError", "LoadedPolicy", "PolicyError", "Record", "VlaprofError",
-    "ab", "attach", "compare", "load", "load_policy", "measure", "table",
+    "ab", "attach", "compare", "load", "load_policy", "measure", "optimize", "table",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

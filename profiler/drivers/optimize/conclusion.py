@@ -27,7 +27,7 @@ class Searched:
     original: Original
     findings: Findings
     action_limit: float
-    action_spread: float | None
+    action_std: float | None
     others: OtherProcesses | None
     seconds: float
 
@@ -51,7 +51,7 @@ def conclude(
     assert old.record and new.record
     result = Optimization(
         max_action_error=searched.action_limit,
-        action_spread=searched.action_spread,
+        action_std=searched.action_std,
         trials=[_as_a_trial(outcome, winner, confirmation) for outcome in findings.outcomes.values()],
         not_tried=[candidate.settings() for candidate in findings.not_tried],
         interrupted=is_interrupted,

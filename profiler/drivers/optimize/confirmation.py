@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass, replace
 
-from vlaprof.common.errors import InputError, VlaprofError
+from vlaprof.common.errors import VlaprofError, printable
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.compare.verdict import judge_figures
@@ -120,9 +120,7 @@ class Confirmer:
         except KeyboardInterrupt as error:
             confirmation = replace(confirmation, cut_by=error)
         except VlaprofError as error:
-            if isinstance(error, InputError) and not pairs:
-                raise
-            reason = sides.new.subject.redactor.hide(str(error))
+            reason = printable(sides.new.subject.redactor.hide(str(error)))
             return pairs, replace(confirmation, loss=Loss("failed", reason))
         has_had_its_chance = confirmation.pairs >= LEAST_PAIRS and (
             confirmation.cut_by is None or isinstance(confirmation.cut_by, OutOfTime)

@@ -14,7 +14,7 @@ from vlaprof.profiler.drivers.optimize.candidates import Situation, candidates
 from vlaprof.profiler.drivers.optimize.conclusion import Searched, conclude
 from vlaprof.profiler.drivers.optimize.confirmation import Confirmation, Confirmer
 from vlaprof.profiler.drivers.optimize.findings import Findings, Loss, Outcome, name_of
-from vlaprof.profiler.drivers.optimize.judging import DEFAULT_ERROR_SHARE, action_spread
+from vlaprof.profiler.drivers.optimize.judging import DEFAULT_ERROR_SHARE, action_std
 from vlaprof.profiler.drivers.optimize.schedule import DEFAULT_MAX_TIME_S, Schedule
 from vlaprof.profiler.drivers.optimize.trials import Bench, Original, TrialOrder, for_the_search
 from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
@@ -45,15 +45,15 @@ def optimize(order: Order, deployment: Deployment, progress: Progress, clock: Cl
     ):
         try:
             with cut_after(limit.deadline_s - clock.now_s()):
-                original = bench.measure_the_original()
+                original = bench.measure_the_original(total_s)
         except BaseException as error:
             bench.close()
             return _without_an_original(recording, bench, others, error, total_s)
         _require_a_basis(original)
-        spread = action_spread(original.record) if order.rules.max_action_error is None else None
-        action_limit = order.rules.max_action_error
+        action_limit, std = order.rules.max_action_error, None
         if action_limit is None:
-            action_limit = float(f"{DEFAULT_ERROR_SHARE * (spread or 0):.2g}")
+            std = action_std(original.record)
+            action_limit = float(f"{DEFAULT_ERROR_SHARE * std:.2g}")
         progress.note(
             f"The original takes {number(original.request_s * 1e3)} ms. "
             f"Its actions may move by an RMSE of {action_limit:g}."
@@ -69,7 +69,7 @@ def optimize(order: Order, deployment: Deployment, progress: Progress, clock: Cl
             confirmation = Confirmation(cut_by=interrupt)
         with signals_held():
             bench.close()
-            searched = Searched(original, run.findings, action_limit, spread, others, clock.now_s() - began_s)
+            searched = Searched(original, run.findings, action_limit, std, others, clock.now_s() - began_s)
             return conclude(order, search_order, recording, searched, confirmation)
 
 

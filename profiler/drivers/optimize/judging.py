@@ -16,18 +16,20 @@ DEFAULT_ERROR_SHARE = 0.015
 """Of the standard deviation of the original's actions. bf16 alone moves them by 0.5% to 1% of that."""
 
 
-def action_spread(record: Record) -> float:
+def action_std(record: Record) -> float:
+    """Of all their values together. A dimension that the test's observations hardly move still has its scale."""
     assert record.samples.actions
     return float(np.std(record.samples.actions.seeded))
 
 
 def loss_by_the_actions(actions: ActionDifference | str, limit: float) -> Loss | None:
+    """Too few observations make nothing lose. Only a trial has so few, and the confirmation has enough."""
     if isinstance(actions, str):
         return Loss("actions_differ", f"Its actions could not be compared. {actions}")
-    exceeds = actions.exceeds(limit)
-    if exceeds:
+    finding = actions.against(limit)
+    if finding == "exceeds":
         return Loss("actions_differ", f"Its actions differ by an RMSE of {actions.rmse:.3g}, over the limit.")
-    if exceeds is None:
+    if finding == "too_much_noise":
         return Loss(
             "actions_differ",
             f"Its actions could not be shown to be within the limit: they differ by an RMSE of {actions.rmse:.3g}, "

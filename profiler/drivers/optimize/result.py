@@ -42,7 +42,7 @@ class Optimization(Model):
     """The pairs of fresh launches in the confirmation."""
     action_difference: ActionDifference | None = None
     max_action_error: float
-    action_spread: float | None = None
+    action_std: float | None = None
     """The standard deviation of the original's actions, if the limit was chosen from it."""
     latency_p50_ms: BeforeAndAfter
     latency_p95_ms: BeforeAndAfter

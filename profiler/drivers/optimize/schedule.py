@@ -102,4 +102,6 @@ class Schedule:
         starts_s = 2 * original.prepare_s + _CACHED_SHARE * building_s
         pair_s = starts_s + (warmup + requests) * self._both_requests_s(leader)
         gain = leader.gain if leader and leader.gain else 2.0
-        return (self.spec.launches or LEAST_PAIRS) * pair_s + original.read_out_s * (1 + 1 / gain)
+        assert self.spec.action_samples
+        actions_s = original.action_s * self.spec.action_samples * (1 + 1 / gain)
+        return (self.spec.launches or LEAST_PAIRS) * pair_s + actions_s

@@ -24,6 +24,9 @@ from vlaprof.profiler.spec.run import Spec
 
 TIMED_REQUESTS = 4
 """For the memory and the checks. The gain comes from the turns."""
+_ACTIONS_SHARE = 0.025
+"""Of the whole time, for the actions of one trial."""
+_LEAST_ACTION_SAMPLES = 4
 _TURN_S = 0.1
 _LONGEST_TURN = 10
 _LEAST_ROUNDS = 2
@@ -52,6 +55,15 @@ class Original:
     """From its start until it was warm."""
     read_out_s: float
     """Mostly for its actions."""
+    action_samples: int
+    """On so many observations the trials' actions are compared. A slow policy has fewer than its confirmation."""
+
+    @property
+    def action_s(self) -> float:
+        """What the actions for one observation cost. A policy that draws noise is asked twice."""
+        sample = self.launch.actions
+        draws_noise = sample is not None and sample.reseeded != sample.seeded[: len(sample.reseeded)]
+        return self.request_s * (2 if draws_noise else 1)
 
 
 class Bench:
@@ -67,11 +79,15 @@ class Bench:
         self._is_original_running = True
         self._is_closed = False
 
-    def measure_the_original(self) -> Original:
+    def measure_the_original(self, total_s: float) -> Original:
         began_s = self._clock.now_s()
         plan = self._session.prepare()
         prepared_s = self._clock.now_s()
-        launch = _read_out(self._session, plan)
+        assert self._spec.action_samples
+        # A policy that draws noise is asked twice for each.
+        affordable = int(_ACTIONS_SHARE * total_s / (2 * plan.request_s))
+        action_samples = min(self._spec.action_samples, max(_LEAST_ACTION_SAMPLES, affordable))
+        launch = _read_out(self._session, plan, action_samples)
         read_out_s = self._clock.now_s() - prepared_s
         record = self._recording.draft(Measurement([launch]))
         request_s = median(record.samples.request_ms) / 1e3
@@ -83,7 +99,7 @@ class Bench:
         is_gpu = self._recording.subject.deployment.target.is_gpu
         if (needs_memory and is_gpu) or not self._session.server.second_server_fits(2 * (plan.load_bytes or 0)):
             self.close()
-        return Original(launch, record, request_s, prepared_s - began_s, read_out_s)
+        return Original(launch, record, request_s, prepared_s - began_s, read_out_s, action_samples)
 
     def cut_short(self, error: BaseException) -> LaunchResult:
         """What had been seen of the original."""
@@ -114,7 +130,8 @@ class Bench:
                         outcome = replace(outcome, gain=gain)
                     if findings.could_lead(trial.candidate, gain):
                         with cut_after(trial.read_out_deadline_s - self._clock.now_s()):
-                            outcome = self._judged(outcome, _read_out(session, plan), original, trial.action_limit)
+                            launch = _read_out(session, plan, original.action_samples)
+                        outcome = self._judged(outcome, launch, original, trial.action_limit)
         except OutOfTime:
             # One that was fast, and ran out of time in the test of its actions, is left to the confirmation.
             if outcome.gain is None:
@@ -205,10 +222,10 @@ def _may_be_the_originals_doing(error: VlaprofError, has_loaded: bool, candidate
     return isinstance(error, OutOfMemoryError) or (not has_loaded and candidate.steps is None)
 
 
-def _read_out(session: Session, plan: Plan) -> LaunchResult:
+def _read_out(session: Session, plan: Plan, action_samples: int) -> LaunchResult:
     session.start_timing()
     session.time(plan.requests)
-    return session.read_out()
+    return session.read_out(action_samples)
 
 
 def _take_a_turn(session: Session, request_s: float) -> float:
