@@ -13,7 +13,14 @@ import typer
 from vlaprof import __version__
 from vlaprof.common.errors import VlaprofError
 from vlaprof.common.privacy import Redactor
-from vlaprof.profiler.cli import optimize_command, choice_commands, machine_commands, measure_commands, record_commands, reference_command
+from vlaprof.profiler.cli import (
+    choice_commands,
+    machine_commands,
+    measure_commands,
+    optimize_command,
+    record_commands,
+    reference_command,
+)
 from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
 from vlaprof.profiler.report import terminal
 

@@ -109,7 +109,9 @@ class Session:
             result = self._with_figures
             if self._request.first is None:
                 spec = self._subject.spec
-                subject = replace(self._subject, spec=spec.changed(action_samples=action_samples or spec.action_samples))
+                subject = replace(
+                    self._subject, spec=spec.changed(action_samples=action_samples or spec.action_samples)
+                )
                 result = look_into_the_policy(result, subject, self._request, self.server, self._prepared)
         self._stops.raise_if_stopped()
         return result

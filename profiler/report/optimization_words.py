@@ -55,7 +55,8 @@ def explanation(result: Optimization) -> list[str | Message]:
         else:
             sentences.append(
                 f"The actions differ by an RMSE of {actions.rmse:.3g}, and by {actions.max:.3g} at most, "
-                f"on {observations}."
+                f"on {observations}. The worst dimension is number {actions.worst_dimension}, counted from 0, with an "
+                f"RMSE of {actions.worst_dimension_rmse:.3g}."
             )
         finding = actions.against(result.max_action_error)
         if finding == "too_few_observations":

@@ -25,7 +25,9 @@ _HELP_ON_THE_FORM = {
     "vary": "Differences between the two that are meant, such as cameras.",
 }
 _UNITS = {"MS": "ms", "GIB": "GiB", "HZ": "Hz", "SECONDS": "s", "PERCENT": "%"}
-_DEFAULTS = {key: field.default for key, field in (Spec.model_fields | Rules.model_fields).items()} | {"optimize": False}
+_DEFAULTS = {key: field.default for key, field in (Spec.model_fields | Rules.model_fields).items()} | {
+    "optimize": False
+}
 
 
 @dataclass(frozen=True)

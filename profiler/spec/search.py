@@ -49,7 +49,9 @@ def read_search(values: Mapping[str, Any]) -> tuple[Spec, Rules, Search]:
     for key in NOT_FOR_OPTIMIZE:
         if values.get(key):
             raise InputError(
-                message("The search for faster settings cannot take {setting}. Leave it out.", setting=setting_name(key))
+                message(
+                    "The search for faster settings cannot take {setting}. Leave it out.", setting=setting_name(key)
+                )
             )
     rules = read_rules({key: value for key, value in values.items() if key in RULE_SETTINGS})
     search = read_settings(Search, {key: value for key, value in values.items() if key in SEARCH_SETTINGS})

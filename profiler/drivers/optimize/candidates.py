@@ -8,14 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from vlaprof.profiler.drivers.optimize.findings import Candidate, Findings
+from vlaprof.profiler.drivers.optimize.findings import HARMLESS, Candidate, Findings
 from vlaprof.protocols.speedups import SPEEDUPS, DeviceKind, can_combine
 
 _HARMFUL_GAIN = 0.8
 """A precision that is this slow is emulated by the device, and no runtime will mend that."""
 _LEAST_THREADS_TO_DIVIDE = 4
-_FREE = ("malloc", "channels_last")
-"""These cost no time to apply, and leave the actions alone."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +53,9 @@ def _is_possible(candidate: Candidate, device: DeviceKind) -> bool:
 
 
 def _wishes(situation: Situation, findings: Findings) -> Iterator[_Wish]:
-    # Fewer steps make every later trial shorter. The first number that passes is the fastest that does.
+    # Fewer steps make every later trial shorter.
     for steps in sorted(situation.steps_to_try):
-        if findings.leader() is None:
-            yield _Wish(Candidate(steps=steps))
+        yield _Wish(Candidate(steps=steps))
     base = _leading(findings)
 
     if situation.device == "cuda":
@@ -77,24 +74,24 @@ def _wishes(situation: Situation, findings: Findings) -> Iterator[_Wish]:
 
 def _on_a_cpu(base: Candidate, situation: Situation, findings: Findings) -> Iterator[_Wish]:
     if situation.precision in ("bf16", "fp16"):
-        yield _Wish(base.plus("fp32"), _FREE)
-    yield _Wish(base.plus("bf16"), _FREE)
+        yield _Wish(base.plus("fp32"), HARMLESS)
+    yield _Wish(base.plus("bf16"), HARMLESS)
     if situation.precision is None and not _has_gained("bf16", findings):
-        yield _Wish(base.plus("fp32"), _FREE)
+        yield _Wish(base.plus("fp32"), HARMLESS)
     precision = _promising_precision(("bf16", "fp32"), findings)
 
     yield _Wish(base.plus("openvino"), ("malloc", *precision))
     yield from _with_other_threads(situation, findings)
     if not _has_gained("bf16", findings):
-        yield _Wish(base, _FREE)
+        yield _Wish(base, HARMLESS)
         yield from _at_full_precision(base, precision)
-    yield _Wish(base.plus("compile"), (*_FREE, *precision))
+    yield _Wish(base.plus("compile"), (*HARMLESS, *precision))
     yield from _at_full_precision(base, precision)
-    yield _Wish(base, _FREE)
+    yield _Wish(base, HARMLESS)
     if not _has_gained("bf16", findings):
-        yield _Wish(base.plus("compile"), (*_FREE, *_without_bf16(precision)))
+        yield _Wish(base.plus("compile"), (*HARMLESS, *_without_bf16(precision)))
     # Without a compiler, int8's conversions cost more than its arithmetic saves.
-    yield _Wish(base.plus("int8", "compile"), (*_FREE, *precision))
+    yield _Wish(base.plus("int8", "compile"), (*HARMLESS, *precision))
     yield from _with_other_threads(situation, findings)
 
 
@@ -121,7 +118,7 @@ def _on_a_gpu(base: Candidate, findings: Findings) -> Iterator[_Wish]:
     yield _Wish(leading.plus("compile"), ("cuda_graphs",))
     if not _has_gained("compile", findings):
         yield _Wish(leading.without("cuda_graphs").plus("compile"))
-    yield _Wish(_leading(findings), _FREE)
+    yield _Wish(_leading(findings), HARMLESS)
     yield _Wish(_leading(findings).plus("int8", "compile"))
 
 

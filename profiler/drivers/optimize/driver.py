@@ -29,6 +29,7 @@ from vlaprof.profiler.record.schema import OtherProcesses
 
 _WRITING_S = 3.0
 """Kept back for starting vlaprof itself, stopping the servers and writing the results."""
+_MOST_CONFIRMATIONS = 3
 _NO_BUDGETS = {"max_p95_ms": None, "min_d": None}
 
 
@@ -98,18 +99,34 @@ class _Run:
     def confirm_the_best(self, others: OtherProcesses | None) -> Confirmation:
         """One that fails leaves its place to the next best."""
         confirmer = Confirmer(self.order, self.schedule, self.action_limit, others, self.progress)
-        while best := self.findings.next_to_confirm():
+        for _ in range(_MOST_CONFIRMATIONS):
+            best = self.findings.next_to_confirm()
+            if best is None:
+                break
             if self.schedule.left_s() < 2 * self.schedule.original.prepare_s:
                 return Confirmation(cut_by=OutOfTime())
             confirmation = confirmer.confirm(best)
             if confirmation.loss is None:
                 return confirmation
-            loss = Loss(confirmation.loss.status, f"It failed the confirmation. {confirmation.loss.reason}")
-            self.findings.add(replace(best, loss=loss, actions=confirmation.actions or best.actions))
-            self.progress.note(f"{name_of(best.candidate.settings())}: {loss.reason}")
+            self._reject(replace(best, actions=confirmation.actions or best.actions), confirmation.loss)
             if confirmation.cut_by:
                 return Confirmation(cut_by=confirmation.cut_by)
+        for outcome in self.findings.contenders():
+            reason = f"It was not confirmed, because {_MOST_CONFIRMATIONS} better trials had all failed that."
+            self.findings.reject(outcome, Loss("failed", reason))
         return Confirmation()
+
+    def _reject(self, best: Outcome, loss: Loss) -> None:
+        name = name_of(best.candidate.settings())
+        reason = f"It failed the confirmation. {loss.reason}"
+        self.findings.reject(best, Loss(loss.status, reason))
+        self.progress.note(f"{name}: {reason}")
+        if loss.status != "actions_differ":
+            return
+        for outcome in self.findings.contenders():
+            if outcome.candidate.includes(best.candidate):
+                reason = f"It shares the changes of {name}, whose actions failed the confirmation."
+                self.findings.reject(outcome, Loss("actions_differ", reason))
 
     def _read_out_deadline_s(self) -> float:
         """A trial that may lead can take a little of the confirmation's time, and the first leader all of it."""

@@ -11,6 +11,8 @@ from vlaprof.protocols.speedups import in_order
 
 NOISE = 1.04
 """A trial's few requests cannot tell apart two gains that are nearer than this factor."""
+HARMLESS = ("malloc", "channels_last")
+"""These cost no time to apply, and leave the actions alone."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Candidate:
 
     def without(self, *names: str) -> "Candidate":
         return replace(self, speedups=self.speedups - set(names))
+
+    def includes(self, other: "Candidate") -> bool:
+        """Whether it has all of the other's changes that can move the actions."""
+        return self.speedups >= other.speedups - set(HARMLESS) and other.steps in (None, self.steps)
 
     def settings(self) -> dict[str, Any]:
         values = {"speedups": in_order(self.speedups), "threads": self.threads, "steps": self.steps}
@@ -88,11 +94,11 @@ class Findings:
 
     def leader(self) -> Outcome | None:
         """The best of those whose actions have passed."""
-        return _best([outcome for outcome in self._contenders() if outcome.actions])
+        return _best([outcome for outcome in self.contenders() if outcome.actions])
 
     def next_to_confirm(self) -> Outcome | None:
         """Once no leader is left, the confirmation's own test of the actions serves for the others."""
-        return self.leader() or _best(self._contenders())
+        return self.leader() or _best(self.contenders())
 
     def could_lead(self, candidate: Candidate, gain: float) -> bool:
         """Whether it is worth the test of its actions."""
@@ -104,13 +110,16 @@ class Findings:
         assert leader.gain and leader.actions
         if gain > leader.gain * NOISE:
             return True
-        if gain * NOISE < max(outcome.gain or 0 for outcome in self._contenders() if outcome.actions):
+        if gain * NOISE < max(outcome.gain or 0 for outcome in self.contenders() if outcome.actions):
             return False
         if candidate.changes == leader.candidate.changes:
             return leader.actions.rmse > 0
         return candidate.changes < leader.candidate.changes
 
-    def _contenders(self) -> list[Outcome]:
+    def reject(self, outcome: Outcome, loss: Loss) -> None:
+        self.add(replace(outcome, loss=loss))
+
+    def contenders(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes.values() if not outcome.loss and (outcome.gain or 0) >= NOISE]
 
 

@@ -139,7 +139,7 @@ class Bench:
                 outcome = replace(outcome, loss=Loss("failed", reason))
         except VlaprofError as error:
             has_loaded = session is not None and session.cut_short(error).readings.load_s is not None
-            if was_beside_the_original and _may_be_the_originals_doing(error, has_loaded, trial.candidate):
+            if was_beside_the_original and _may_be_the_originals_doing(error, has_loaded):
                 self._progress.note("A trial did not start beside the original, so the trials now run alone.")
                 self.close()
                 return self.run(trial.after(self._clock.now_s() - began_s), original, findings)
@@ -215,11 +215,11 @@ class TrialOrder:
         return replace(self, allowed_s=self.allowed_s - spent_s)
 
 
-def _may_be_the_originals_doing(error: VlaprofError, has_loaded: bool, candidate: Candidate) -> bool:
-    """Memory, a GPU in exclusive mode, a port or a lock may admit only one. Steps, too, act while it loads."""
+def _may_be_the_originals_doing(error: VlaprofError, has_loaded: bool) -> bool:
+    """Memory, a GPU in exclusive mode, a port or a lock may admit only one."""
     if isinstance(error, SpeedupError) or not isinstance(error, PolicyError):
         return False
-    return isinstance(error, OutOfMemoryError) or (not has_loaded and candidate.steps is None)
+    return isinstance(error, OutOfMemoryError) or not has_loaded
 
 
 def _read_out(session: Session, plan: Plan, action_samples: int) -> LaunchResult:
