@@ -77,7 +77,7 @@ def load(path: str | os.PathLike[str]) -> Record:
 
 
 def compare(old: RecordOrPath, new: RecordOrPath, **rules: Any) -> Comparison:
-    """Tells whether `new` is slower than `old`. The keywords are `tolerance`, `stat`, `max_action_error` and `vary`."""
+    """Tells whether `new` is slower than `old`. The keywords are the flags of `vlaprof compare`."""
     with _in_keywords():
         return comparison.compare(_record(old), _record(new), read_rules(rules), as_key)
 

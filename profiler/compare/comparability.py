@@ -134,6 +134,19 @@ def read_names(names: Collection[str], measured: Circumstances) -> set[str]:
     return varied
 
 
+def took_turns(old: Record, new: Record) -> bool:
+    has_as_many_launches = len(old.samples.launches) == len(new.samples.launches)
+    return old.pairing is not None and old.pairing == new.pairing and has_as_many_launches
+
+
+def accepted_differences(names: Collection[str], old: Record, new: Record) -> set[str]:
+    """Those that the user named. What differs between the sides of one `ab` is the thing compared."""
+    accepted = read_names(names, old)
+    if took_turns(old, new):
+        accepted |= differences_between(old, new).keys()
+    return accepted
+
+
 def differences_between(old: Circumstances, new: Circumstances) -> dict[str, tuple[Any, Any]]:
     """Without those that follow from others."""
     before, after = conditions(old), conditions(new)

@@ -6,9 +6,10 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message, Spelling, as_flag, joined, message
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare import explanation
+from vlaprof.profiler.compare.action_words import describe_against_limit
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
 from vlaprof.profiler.compare.causes import PartChange, StageChange, moved_part, moved_stage
-from vlaprof.profiler.compare.comparability import MEMORY_BASIS, read_names, require_alike
+from vlaprof.profiler.compare.comparability import MEMORY_BASIS, accepted_differences, require_alike
 from vlaprof.profiler.compare.ratio import LAUNCH_ALLOWANCE
 from vlaprof.profiler.compare.verdict import Judgement, Verdict, judge_figures
 from vlaprof.profiler.record.figures import L95, D, Headline, M, W
@@ -37,10 +38,12 @@ class Comparison(Model):
     verdict: Verdict
     explanation: str
     tolerance: float
+    memory_tolerance_gib: float | None
+    """How much M may grow. Null where the verdict does not cover M."""
     stat: Literal["p95", "p50"]
     """The statistic that decides."""
     paired: bool
-    """Whether the two took turns, as `ab` has them do. The ratios are then the geometric means of the pairs' own."""
+    """Whether the two took turns, as `ab` has them do. The intervals then come from the pairs' own ratios."""
     worse: list[str]
     """What was shown to be worse than its limit: `p95`, `p50`, `memory` or `actions`."""
     latency_p95_ratio: float
@@ -64,7 +67,7 @@ class Comparison(Model):
 def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spelling = as_flag) -> Comparison:
     """`spelling` is how the reader of its sentences knows the settings."""
     old, new = stored_old.under_todays_rules(), stored_new.under_todays_rules()
-    varied = read_names(rules.vary, old)
+    varied = accepted_differences(rules.vary, old, new)
     _require_a_latency("OLD", old)
     _require_a_latency("NEW", new)
     differences = require_alike(old, new, varied)
@@ -83,11 +86,11 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
     launches = min(len(old.samples.launches), len(new.samples.launches))
     is_the_same_record = old.id == new.id
 
-    sentences: list[str | Message] = [*explanation.describe_figures(judgement, rules)]
+    sentences: list[str | Message] = [*explanation.describe_figures(old, new, judgement, rules)]
     if judgement.verdict == "cannot_tell" and "actions" not in worse:
         is_attached = "server" in (old.policy.kind, new.policy.kind)
         sentences.append(explanation.what_would_settle(judgement, rules, launches, is_attached))
-    sentences += explanation.describe_memory(old, new, judgement, is_comparable=changes[M.key].missing is None)
+    sentences += explanation.describe_memory(old, new, judgement, rules, changes[M.key].missing is None)
     sentences = _with_a_sentence_on_the_actions(sentences, known_actions, rules)
     sentences.append(explanation.describe_differences(old, new, differences))
     if is_the_same_record:
@@ -101,6 +104,7 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
         verdict=verdict,
         explanation=joined(sentences).spelled(spelling),
         tolerance=rules.tolerance / 100,
+        memory_tolerance_gib=_memory_tolerance_gib(old, judgement),
         stat=rules.stat,
         paired=judgement.paired,
         worse=worse,
@@ -148,10 +152,16 @@ def _with_a_sentence_on_the_actions(
     """It comes first unless the actions are within their limit."""
     if actions is None or rules.max_action_error is None:
         return sentences
-    sentence = explanation.describe_actions(actions, rules.max_action_error)
-    if actions.rmse <= rules.max_action_error:
+    sentence = describe_against_limit(actions, rules.max_action_error)
+    if actions.exceeds(rules.max_action_error) is False:
         return [*sentences, sentence]
     return [sentence, *sentences]
+
+
+def _memory_tolerance_gib(old: Record, judgement: Judgement) -> float | None:
+    if "memory" not in judgement.limits or old.summary.peak_memory_gib is None:
+        return None
+    return (judgement.limits["memory"] - 1) * old.summary.peak_memory_gib
 
 
 def _side(record: Record) -> Side:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vlaprof.common.messages import Message, message
-from vlaprof.profiler.compare.actions import ActionDifference
 from vlaprof.profiler.compare.causes import moved_stage
 from vlaprof.profiler.compare.comparability import describe_difference
 from vlaprof.profiler.compare.environment import environment_differences, what_was_not_seen
@@ -19,6 +18,7 @@ from vlaprof.profiler.record.weights import WeightFile
 from vlaprof.profiler.spec.rules import Rules
 
 LARGE_MEMORY_CHANGE = 1.2
+_NOTED_MEMORY_GROWTH = 1.05
 _NAMES = {"p95": "L95", "p50": "the median"}
 _MOST_LAUNCHES_ADVISED = 60
 _USUAL_LAUNCHES_ADVISED = 5
@@ -65,9 +65,10 @@ def _percent(ratio: float) -> str:
     return f"{change:.1%}" if change < 0.0995 else f"{change:.0%}"
 
 
-def describe_figures(judgement: Judgement, rules: Rules) -> Iterator[str]:
-    if "memory" in judgement.worse:
-        yield f"NEW's M is {describe_ratio(judgement.ratios['memory'], 'larger', 'smaller')}."
+def describe_figures(old: Record, new: Record, judgement: Judgement, rules: Rules) -> Iterator[str]:
+    if "memory" in (*judgement.worse, *judgement.unsettled):
+        change = describe_ratio(judgement.ratios["memory"], "larger", "smaller")
+        yield f"NEW's M is {change}. That is {_describe_growth(old, new, judgement)}."
     keys = [key for key in judgement.worse if key != "memory"] + [rules.stat]
     if judgement.paired:
         keys += ["p50", "p95"]
@@ -75,14 +76,24 @@ def describe_figures(judgement: Judgement, rules: Rules) -> Iterator[str]:
     yield f"NEW is {' and '.join(changes)}, and the limit is {rules.tolerance:g}%."
 
 
+def _describe_growth(old: Record, new: Record, judgement: Judgement) -> str:
+    old_mib = 1024 * (old.summary.peak_memory_gib or 0)
+    new_mib = 1024 * (new.summary.peak_memory_gib or 0)
+    allowed_mib = (judgement.limits["memory"] - 1) * old_mib
+    return f"{number(new_mib - old_mib)} MiB more, where {number(allowed_mib)} MiB are allowed"
+
+
 def what_would_settle(judgement: Judgement, rules: Rules, launches: int, is_attached: bool) -> str | Message:
-    ratio = judgement.ratios[rules.stat]
+    key = judgement.unsettled[0]
+    ratio = judgement.ratios[key]
+    if key == "memory" and not judgement.paired:
+        return "M changes too much from one launch to the next to tell. `vlaprof ab` adds launches until it can."
     if None in ratio.interval and not judgement.paired:
         return message("Measure both with {--requests} {least} or more.", least=LEAST_SCORED_REQUESTS)
-    gap = abs(math.log(ratio.value / (1 + rules.tolerance / 100)))
+    gap = abs(math.log(ratio.value / judgement.limits[key]))
     needed = _launches_needed(ratio, gap, launches)
     if judgement.paired:
-        return _what_would_settle_pairs(needed, launches, rules)
+        return _what_would_settle_pairs(needed, launches, key)
     if is_attached:
         return message(
             "Measure both with {--launch} COMMAND and {--launches} {count}, which starts each server that many times.",
@@ -108,7 +119,7 @@ def _launches_needed(ratio: Ratio, gap: float, launches: int) -> int | None:
     return None
 
 
-def _what_would_settle_pairs(needed: int | None, pairs: int, rules: Rules) -> str | Message:
+def _what_would_settle_pairs(needed: int | None, pairs: int, key: str) -> str | Message:
     if needed:
         return message(
             "About {more} more pairs would settle it: run ab again with a higher {--max-time}, or with more "
@@ -116,28 +127,24 @@ def _what_would_settle_pairs(needed: int | None, pairs: int, rules: Rules) -> st
             more=needed - pairs,
         )
     too_near = "The change is too near the limit for this much noise."
-    if rules.stat == "p50":
+    if key != "p95":
         return too_near
     return message("{too_near} Try {--stat} p50, which decides sooner but can pass a worse tail.", too_near=too_near)
 
 
-def describe_memory(old: Record, new: Record, judgement: Judgement, is_comparable: bool) -> Iterator[str]:
+def describe_memory(old: Record, new: Record, judgement: Judgement, rules: Rules, is_comparable: bool) -> Iterator[str]:
     old_gib, new_gib = old.summary.peak_memory_gib, new.summary.peak_memory_gib
-    if judgement.paired and "memory" not in judgement.ratios:
+    is_judged = "memory" in judgement.ratios
+    if (judgement.paired or rules.memory_tolerance) and not is_judged:
         yield "M could not be compared, so the verdict does not cover it."
-    if not is_comparable or not old_gib or not new_gib or "memory" in judgement.worse:
+    if not is_comparable or not old_gib or not new_gib or "memory" in (*judgement.worse, *judgement.unsettled):
         return
-    if new_gib >= LARGE_MEMORY_CHANGE * old_gib:
+    if is_judged and new_gib >= _NOTED_MEMORY_GROWTH * old_gib:
+        yield f"NEW's M is {_describe_growth(old, new, judgement)}."
+    elif new_gib >= LARGE_MEMORY_CHANGE * old_gib:
         yield f"M grew from {M.text(old_gib)} to {M.text(new_gib)}."
     elif old_gib >= LARGE_MEMORY_CHANGE * new_gib:
         yield f"M shrank from {M.text(old_gib)} to {M.text(new_gib)}."
-
-
-def describe_actions(actions: ActionDifference, limit: float) -> str:
-    text = f"The actions differ by an RMSE of {number(actions.rmse)}, and the limit is {limit:g}."
-    if actions.exceeds(limit) is None:
-        return f"{text} That may be chance, since seeding does not make them repeat."
-    return text
 
 
 def describe_differences(old: Record, new: Record, conditions: dict[str, tuple[Any, Any]]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
@@ -28,6 +28,13 @@ class Ratio:
     """What the margin would be with so many launches on each side."""
     host_margin: float = 0.0
     """The part of it that allows for the host's having been different at the two times."""
+
+    def stated_as(self, value: float) -> "Ratio":
+        """The ratio of the two figures that are shown beside it. The interval grows to include it, if it must."""
+        low, high = self.interval
+        if low is None or high is None:
+            return replace(self, value=value)
+        return replace(self, value=value, interval=(min(low, value), max(high, value)))
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from vlaprof.common.errors import OutOfMemoryError, PolicyError
-from vlaprof.profiler.compare.comparability import read_names, require_alike
+from vlaprof.common.errors import InputError, OutOfMemoryError, PolicyError
+from vlaprof.common.messages import message
+from vlaprof.profiler.compare.comparability import describe_difference, differences_between, read_names
 from vlaprof.profiler.drivers.turns import Player, take_turns
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StoppedError
@@ -85,7 +86,7 @@ def _together_once(first: Contender, second: Contender, rules: Rules, progress: 
             sessions[second.label] = Session(second.subject, second.request(progress, first_plan.requests))
             with closing(sessions[second.label]) as other:
                 second_plan = other.prepare()
-                _require_alike(first, first_plan.setup, second_plan.setup, rules)
+                _name_the_differences(first, first_plan.setup, second_plan.setup, rules, progress)
                 other.server.rest()
                 take_turns(Player(one, first_plan), Player(other, second_plan), seed=len(first.earlier))
                 other.server.wake()
@@ -108,7 +109,7 @@ def _one_after_the_other(first: Contender, second: Contender, rules: Rules, prog
         return Pair({first.label: one}, together=False, error=one.error)
 
     def check_the_plan(plan: Plan) -> None:
-        _require_alike(first, one.setup, plan.setup, rules)
+        _name_the_differences(first, one.setup, plan.setup, rules, progress)
 
     other = measure_launch(second.subject, second.request(progress, len(one.timed)), check_the_plan)
     return Pair({first.label: one, second.label: other}, together=False, error=other.error)
@@ -176,9 +177,21 @@ def _share_a_device(one: Contender, other: Contender) -> bool:
     return one.subject.deployment.target.device == other.subject.deployment.target.device
 
 
-def _require_alike(first: Contender, first_setup: Setup, second_setup: Setup, rules: Rules) -> None:
-    """As soon as both have loaded, so that unlike policies are not measured for nothing."""
+def _name_the_differences(first: Contender, one: Setup, other: Setup, rules: Rules, progress: Progress) -> None:
+    """As soon as both have loaded. What cannot be judged is refused then, so that nothing is measured in vain."""
     if first.earlier:
         return
-    old_setup, new_setup = (first_setup, second_setup) if first.is_old else (second_setup, first_setup)
-    require_alike(old_setup, new_setup, read_names(rules.vary, old_setup))
+    old, new = (one, other) if first.is_old else (other, one)
+    read_names(rules.vary, old)
+    listed = "; ".join(describe_difference(key, *values) for key, values in differences_between(old, new).items())
+    if not listed:
+        return
+    if rules.max_action_error is not None and old.workload.inputs_sha256 != new.workload.inputs_sha256:
+        raise InputError(
+            message(
+                "{--max-action-error} cannot be judged, because the two are sent different observations. They differ "
+                "in {listed}. Give both one {--protocol}, or leave out the limit.",
+                listed=listed,
+            )
+        )
+    progress.note(f"The two differ in {listed}, so that is a part of what is compared.")

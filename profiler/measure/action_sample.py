@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vlaprof.common.errors import PolicyError
+from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.loadgen.sender import Sender
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import ActionSample
@@ -54,6 +54,8 @@ def sample_actions(
             repeats = _repeats(seeded[0], reseeded[0], again=actions_for(range(1), first_seed=0)[0])
     except PolicyError as error:
         return ActionSample(absent_reason=because(Absence.POLICY_FAILED_ON_THE_SAMPLE, error=str(error)))
+    except InputError as error:
+        return ActionSample(absent_reason=because(Absence.SAMPLE_OBSERVATION_UNREADABLE, error=str(error)))
     rounded = np.vectorize(lambda value: float(f"{value:.8g}"))
     return ActionSample(
         seeded=rounded(seeded).tolist(),

@@ -24,6 +24,7 @@ class Absence(Enum):
     )
     REPLY_TOO_LARGE_TO_KEEP = "A reply of over {most_values:,} values is too large to keep."
     POLICY_FAILED_ON_THE_SAMPLE = "The policy failed while its actions were being sampled. {error}"
+    SAMPLE_OBSERVATION_UNREADABLE = "An observation for the sample of actions could not be read. {error}"
 
     # Why M is absent on the CPU.
     NO_RESIDENT_PEAK = "This system ({system}) gives no peak of resident memory. Measure on Linux or WSL."

@@ -103,7 +103,7 @@ class Record(Evidence):
             return self._content
         document = self.model_dump(mode="json")
         ordered = {key: document[key] for key in _FIRST_KEYS} | document
-        return f"{json.dumps(ordered, indent=1)}\n".encode()
+        return f"{_as_text(ordered)}\n".encode()
 
     def carry_trace(self, folder: Path) -> None:
         """Takes the breakdown's trace out of its folder, so that `save` can write it beside the record."""
@@ -159,7 +159,19 @@ def seal(evidence: Evidence, limits: Mapping[BudgetName, float]) -> Record:
 
 def to_json(record: Record) -> str:
     """As text, whichever encoding its file has."""
-    return json.dumps(json.loads(record.file_content()), indent=1)
+    return _as_text(json.loads(record.file_content()))
+
+
+def _as_text(document: dict[str, Any]) -> str:
+    """Each sampled chunk of actions has one line. With a line for each number, they would be twice the size."""
+    text = json.dumps(document, indent=1)
+    actions = document["samples"].get("actions") or {}
+    indent = "\n   "
+    for chunks in (actions.get("seeded"), actions.get("reseeded")):
+        if chunks:
+            lines = ",".join(f"{indent} {json.dumps(chunk, separators=(',', ':'))}" for chunk in chunks)
+            text = text.replace(json.dumps(chunks, indent=1).replace("\n", indent), f"[{lines}{indent}]")
+    return text
 
 
 def content_id(document: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from vlaprof.profiler.compare.action_words import describe_noise, describe_observations, describe_the_worst
 from vlaprof.profiler.compare.actions import ActionDifference
 from vlaprof.profiler.compare.comparison import Change, Comparison, Side
 from vlaprof.profiler.compare.explanation import LARGE_MEMORY_CHANGE, describe_latency_ratio
@@ -17,8 +18,8 @@ _LEAST_SHARE_SHOWN = 1e-3
 
 
 def memory_grew(comparison: Comparison) -> bool:
-    if "memory" in comparison.worse:
-        return True
+    if comparison.memory_tolerance_gib is not None:
+        return "memory" in comparison.worse
     memory = comparison.changes[M.key]
     if not memory.change or not memory.old or not memory.new:
         return False
@@ -49,8 +50,7 @@ def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
 
 
 def _describe_latency_change(comparison: Comparison) -> str:
-    change = describe_latency_ratio(Ratio(comparison.latency_p95_ratio, comparison.latency_p95_ratio_interval))
-    return f"pair by pair, {change}" if comparison.paired else change
+    return describe_latency_ratio(Ratio(comparison.latency_p95_ratio, comparison.latency_p95_ratio_interval))
 
 
 def _describe_change(headline: Headline, figure: Change) -> str:
@@ -95,7 +95,7 @@ def _latency_surely_changed(comparison: Comparison) -> bool:
 def _describe_sides(comparison: Comparison) -> str:
     text = f"OLD is {_describe_side(comparison.old)}. NEW is {_describe_side(comparison.new)}."
     if comparison.paired:
-        text += " They took turns. The change is the mean over the pairs, and each L95 is of all its requests."
+        text += " They took turns. Each L95 is of all its requests, and the intervals come from the pairs of launches."
     return text
 
 
@@ -104,15 +104,20 @@ def _describe_side(side: Side) -> str:
 
 
 def describe_actions(actions: ActionDifference) -> str:
+    observations = describe_observations(actions)
     if not actions.max:
-        return "The two gave the same actions for the same observations."
-    text = (
-        f"On the same observations the actions differ by an RMSE of {number(actions.rmse)}, and by "
-        f"{number(actions.max)} at most; another seed alone moves OLD's by {number(actions.resampling_rmse)}."
-    )
-    if not actions.repeatable:
-        text += " Seeding does not make them repeat, so some of the difference is chance."
+        return f"The two gave the same actions for {observations}."
+    sentences = [
+        f"On {observations} the actions differ by an RMSE of {number(actions.rmse)}, and by {number(actions.max)} "
+        f"at most, while OLD's have a standard deviation of {number(actions.spread)}.",
+        describe_the_worst(actions),
+    ]
+    if actions.noise_differs:
+        sentences.append(describe_noise(actions))
+    elif actions.resampling_rmse:
+        sentences.append(f"Another seed alone moves OLD's by {number(actions.resampling_rmse)}.")
     by_dimension = [number(rmse) for rmse in actions.rmse_by_dimension[:_MOST_DIMENSIONS_SHOWN]]
     if len(actions.rmse_by_dimension) > _MOST_DIMENSIONS_SHOWN:
         by_dimension.append("...")
-    return f"{text} By dimension: {', '.join(by_dimension)}. This is not task success."
+    sentences.append(f"By dimension: {', '.join(by_dimension)}. This is not task success.")
+    return " ".join(sentences)

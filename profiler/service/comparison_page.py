@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 
-from vlaprof.profiler.compare.comparability import MEMORY_BASIS, differences_between, read_names
+from vlaprof.profiler.compare.comparability import MEMORY_BASIS, accepted_differences, differences_between, took_turns
 from vlaprof.profiler.compare.comparison import compare
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
@@ -30,6 +30,7 @@ def comparison_routes(catalogue: Catalogue) -> APIRouter:
         record: RepeatedParameter = None,
         vary: RepeatedParameter = None,
         tolerance: str = "5",
+        memory_tolerance: str = "",
         stat: str = "p95",
         max_action_error: str | None = None,
         order: str | None = None,
@@ -38,9 +39,10 @@ def comparison_routes(catalogue: Catalogue) -> APIRouter:
             return _redirect_ticked(catalogue, set(record or []))
         stored_old = find_record(catalogue, old)
         stored_new = find_record(catalogue, new)
-        rules = read_rules({"vary": vary, "tolerance": tolerance, "stat": stat, "max_action_error": max_action_error})
+        limits = {"memory_tolerance": memory_tolerance.strip() or None, "max_action_error": max_action_error}
+        rules = read_rules({"vary": vary, "tolerance": tolerance, "stat": stat, **limits})
         sides = [stored_old.under_todays_rules(), stored_new.under_todays_rules()]
-        accepted = read_names(rules.vary, stored_old)
+        accepted = accepted_differences(rules.vary, stored_old, stored_new)
         differences = differences_between(stored_old, stored_new)
         without_l95 = [side for side in sides if side.summary.latency_p95_ms is None]
         result = None
@@ -48,8 +50,7 @@ def comparison_routes(catalogue: Catalogue) -> APIRouter:
             result = compare(stored_old, stored_new, rules, as_label)
 
         query = {"old": old, "new": new, "vary": sorted(accepted), "tolerance": tolerance, "stat": stat}
-        if max_action_error is not None:
-            query["max_action_error"] = max_action_error
+        query |= {key: limit for key, limit in limits.items() if limit is not None}
 
         def link(**changes: Any) -> str:
             return f"/compare?{urlencode(query | changes, doseq=True)}"
@@ -61,6 +62,7 @@ def comparison_routes(catalogue: Catalogue) -> APIRouter:
             differences=differences | _difference_of_memory_basis(*sides),
             without_l95=without_l95,
             query=query,
+            took_turns=took_turns(stored_old, stored_new),
             order=order,
             link=link,
         )

@@ -22,7 +22,7 @@ _HELP_ON_THE_FORM = {
     "options": "Settings of the policy's own: one KEY=VALUE on each line.",
     "device": "With auto, any free GPU, or else the CPU.",
     "episodes": "A LeRobot dataset, or HDF5 or .npz files, to replay.",
-    "vary": "Differences between the two that are meant, such as cameras.",
+    "vary": "With memory_basis, M is compared even if the two read it differently.",
 }
 _UNITS = {"MS": "ms", "GIB": "GiB", "HZ": "Hz", "SECONDS": "s", "PERCENT": "%"}
 _DEFAULTS = {key: field.default for key, field in (Spec.model_fields | Rules.model_fields).items()} | {

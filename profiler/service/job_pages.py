@@ -193,11 +193,13 @@ def _comparison_url(job: ShownJob) -> str | None:
         "new": job.record_id,
         "tolerance": f"{job.request.tolerance:g}%",
         "stat": job.request.stat,
-        "vary": "all",
+        "vary": job.request.vary,
     }
+    if job.request.memory_tolerance is not None:
+        query["memory_tolerance"] = job.request.memory_tolerance
     if job.request.max_action_error is not None:
         query["max_action_error"] = str(job.request.max_action_error)
-    return f"/compare?{urlencode(query)}"
+    return f"/compare?{urlencode(query, doseq=True)}"
 
 
 def _end_of_log(log: Path) -> str:

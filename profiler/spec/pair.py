@@ -10,7 +10,6 @@ from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules, with_a
 from vlaprof.profiler.spec.run import SETTINGS, Spec, checked_settings_file, read_spec
 
 _OPTION_PREFIX = "options."
-_SAY_WHICH_POLICY = ("policy", "checkpoint", "name", "python")
 
 
 def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Spec, Spec, Rules]:
@@ -21,9 +20,6 @@ def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     _read_side(shared, {"policy": old["policy"]} if "policy" in old else {})
     old_spec = with_action_samples_for(_read_labelled_side("OLD", shared, old), rules.max_action_error)
     new_spec = with_action_samples_for(_read_labelled_side("NEW", shared, new), rules.max_action_error)
-    # Whoever gives the sides different settings means to compare across whatever follows from that.
-    if any(key not in _SAY_WHICH_POLICY for key in (*old, *new)):
-        rules = rules.changed(vary=["all"])
     return old_spec, new_spec, rules
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from vlaprof.common.errors import CheckError, PolicyError
 from vlaprof.common.messages import Message, as_key
-from vlaprof.profiler.compare.actions import ActionDifference, action_difference
+from vlaprof.profiler.compare.actions import ActionDifference, Finding, action_difference
 from vlaprof.profiler.measure.order import limits_of
 from vlaprof.profiler.record.budgets import judge
 from vlaprof.profiler.record.record import Record
@@ -35,6 +35,8 @@ class CellResult(BaseModel):
     action_difference: ActionDifference | None = None
     """From the reference that has the same values otherwise."""
     within_action_error: bool | None = None
+    """Whether it was shown to be. Null without a limit."""
+    action_finding: Finding | None = None
     no_action_difference: str | None = None
 
     @property
@@ -129,11 +131,11 @@ def _with_actions(result: CellResult, record: Record, reference: Record | None, 
     if not isinstance(difference, ActionDifference):
         reason = f"{result.label} cannot be held against its reference. {difference}"
         return result.model_copy(update={"no_action_difference": reason})
-    is_within = None
+    result = result.model_copy(update={"action_difference": difference})
     if limit is not None:
-        # A difference that random draws may account for is not known to be within the limit.
-        is_within = difference.exceeds(limit) is False
-    return result.model_copy(update={"action_difference": difference, "within_action_error": is_within})
+        result.action_finding = difference.against(limit)
+        result.within_action_error = difference.exceeds(limit) is False
+    return result
 
 
 def _fastest(results: Sequence[CellResult], max_action_error: float | None) -> str | None:

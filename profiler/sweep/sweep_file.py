@@ -11,7 +11,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import message
 from vlaprof.common.privacy import Redactor
-from vlaprof.profiler.spec.rules import read_rules
+from vlaprof.profiler.spec.rules import read_rules, with_action_samples_for
 from vlaprof.profiler.spec.run import Spec, read_spec
 from vlaprof.profiler.sweep.cells import Cell, Sweep
 from vlaprof.profiler.sweep.matrix import OPTION_PREFIX, Axis, varied_values
@@ -21,7 +21,7 @@ from vlaprof.protocols.protocol_file import Blank, read_mapping, without_blanks
 MOST_CELLS = 1000
 _SYNONYMS = {"option": "options", "checkpoints": "checkpoint", "integration_steps": "steps"}
 _KEYS_THAT_KEEP_INNER_BLANKS = ("options", "matrix", "variants", "reference")
-_KEYS_THAT_TAKE_A_LIST = ("checkpoint", "options")
+_KEYS_THAT_TAKE_A_LIST = ("checkpoint", "options", "speedups")
 _PLACEHOLDERS = {"checkpoint": "{checkpoint}", "steps": "{steps}", "precision": "{precision}"}
 """In `launch`, each stands for the cell's value of that setting."""
 _VARIANT = "variant"
@@ -41,6 +41,7 @@ def read_sweep(file: Path, out: Path | None = None) -> Sweep:
         raise InputError(f"{file}: max_action_error needs a `reference`, to hold the other cells' actions against.")
 
     axes = _read_axes(matrix, variants, settings, file)
+    cells = _make_cells(axes, variants, settings, file)
     folder = file.absolute().parent
     if out is None:
         out = folder / expand_home(out_in_the_file or "records")
@@ -48,7 +49,7 @@ def read_sweep(file: Path, out: Path | None = None) -> Sweep:
         name=file.stem,
         folder=folder,
         out=out.absolute(),
-        cells=_make_cells(axes, variants, settings, file),
+        cells=[Cell(cell.values, with_action_samples_for(cell.spec, max_action_error)) for cell in cells],
         reference=None if reference is None else _read_reference(reference, axes, file),
         max_action_error=max_action_error,
     )

@@ -3,14 +3,27 @@
 from collections.abc import Iterator, Sequence
 
 from vlaprof.common.messages import as_key
+from vlaprof.profiler.compare.action_words import (
+    describe_against_limit,
+    describe_noise,
+    describe_observations,
+    describe_the_worst,
+)
+from vlaprof.profiler.compare.actions import ActionDifference, Finding
 from vlaprof.profiler.record.figures import HEADLINES, L95, D, M, W, number, span
 from vlaprof.profiler.record.schema import Budget, Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.spec.rules import LEAST_ACTION_SAMPLES
 from vlaprof.profiler.sweep.cells import describe_values
 from vlaprof.profiler.sweep.findings import CellResult, Findings
 from vlaprof.profiler.sweep.step_cost import StepCost
 
 _ABSENT = "–"
+_WHY_ACTIONS_DO_NOT_PASS: dict[Finding | None, str] = {
+    "exceeds": "actions too far off",
+    "too_few_observations": "too few action samples",
+    "too_much_noise": "actions too noisy to tell",
+}
 _FIGURE_HEADINGS = (W.heading, M.heading, L95.heading, "95% interval", D.heading)
 _HEADLINE_OF_BUDGET = {headline.budget: headline for headline in HEADLINES.values()}
 
@@ -75,8 +88,10 @@ def _verdict(cell: CellResult) -> str:
     if cell.failed_checks:
         return f"failed {', '.join(cell.failed_checks)}"
     if cell.within_action_error is False:
-        return "actions too far off"
+        return _WHY_ACTIONS_DO_NOT_PASS[cell.action_finding]
     parts = []
+    if cell.action_finding == "within_noise":
+        parts.append("actions within noise")
     missed = [_budget_text(budget) for budget in cell.budgets if not budget.met]
     if missed:
         parts.append(f"misses {' and '.join(missed)}")
@@ -146,13 +161,15 @@ def _on_actions(findings: Findings) -> Iterator[str]:
     differences = [cell.action_difference for cell in findings.cells if cell.action_difference]
     if not differences:
         return
-    explanation = (
-        "Action RMSE is against the reference on the same observations, and is not task success. Another seed "
-        f"alone moves the reference's actions by {number(differences[0].resampling_rmse)}."
+    fewest = min(differences, key=lambda difference: difference.observations)
+    at_least = "at least " if any(each.observations > fewest.observations for each in differences) else ""
+    yield (
+        f"Action RMSE is against the reference on {at_least}{describe_observations(fewest)}, and is not task success. "
+        f"Another seed alone moves the reference's actions by {number(differences[0].resampling_rmse)}."
     )
-    if not all(difference.repeatable for difference in differences):
-        explanation += " Seeding does not make every cell repeat itself."
-    yield explanation
+    for cell in findings.cells:
+        if cell.action_difference and cell.action_difference.max:
+            yield f"{cell.label}: {_on_one_difference(cell.action_difference, findings.max_action_error)}"
 
     if findings.max_action_error is None:
         return
@@ -161,8 +178,19 @@ def _on_actions(findings: Findings) -> Iterator[str]:
         limits += " and the budgets"
     if findings.fastest:
         yield f"The fastest {limits} is {findings.fastest}."
+    elif fewest.observations < LEAST_ACTION_SAMPLES:
+        yield f"No cell can pass on so few. Set {as_key('action_samples')} to {LEAST_ACTION_SAMPLES} or more."
     else:
         yield f"No cell is {limits}."
+
+
+def _on_one_difference(difference: ActionDifference, limit: float | None) -> str:
+    sentences = [describe_the_worst(difference)]
+    if limit is not None and difference.rmse > limit:
+        sentences.insert(0, describe_against_limit(difference, limit).spelled(as_key))
+    elif difference.noise_differs:
+        sentences.append(describe_noise(difference))
+    return " ".join(sentences)
 
 
 def _on_step_cost(cost: StepCost) -> str:

@@ -10,8 +10,9 @@ from tests.support import QUICK, vlaprof, write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.compare.comparison import compare
 from vlaprof.profiler.record.record import to_json
-from vlaprof.profiler.record.schema import Device
+from vlaprof.profiler.record.schema import Device, Pairing
 from vlaprof.profiler.record.weights import Weights
+from vlaprof.profiler.report.comparison_words import rows
 from vlaprof.profiler.spec.rules import Rules
 
 STEADY = np.array(latencies_ms(np.random.default_rng(0), 1, 500, spread=0.01)[0])
@@ -155,3 +156,23 @@ def test_the_stage_that_moved_is_named_on_real_runs():
 def test_two_launches_that_disagree_are_told_to_use_more():
     result = compare(make_record(STEADY, STEADY * 1.01, STEADY), make_record(STEADY, STEADY * 1.5), Rules())
     assert result.verdict == "cannot_tell" and "--launches" in result.explanation
+
+
+def test_the_row_of_l95_agrees_with_itself_where_one_slow_launch_sets_it():
+    pairing = Pairing(id="one", together=True)
+    old = make_record(*[np.full(30, 1444)] * 6, pairing=pairing)
+    new = make_record(*[np.full(30, 1100)] * 5, np.full(30, 1525), pairing=pairing)
+    result = compare(old, new, Rules())
+    _, before, after, change = next(rows(result))
+    assert (before, after) == ("1,444 ms", "1,525 ms") and change.startswith("5.6% slower")
+    low, high = result.latency_p95_ratio_interval
+    assert low < result.latency_p95_ratio <= high and "5.6% slower" in result.explanation
+    assert result.verdict == "cannot_tell"
+
+
+def test_runs_made_apart_are_held_to_a_memory_tolerance_only_if_one_is_given():
+    old, new = make_record(STEADY), make_record(STEADY / 2, memory_gib=15.4)
+    assert compare(old, new, Rules()).verdict == "no_regression"
+    assert compare(old, new, Rules(memory_tolerance="2GiB")).memory_tolerance_gib == pytest.approx(2)
+    result = compare(old, new, Rules(memory_tolerance="256MiB"))
+    assert result.worse == ["memory"] and "1,024 MiB more, where 256 MiB are allowed" in result.explanation

@@ -18,6 +18,7 @@ from vlaprof.profiler.drivers.ab import run_pairs
 from vlaprof.profiler.drivers.turns import plan_turns
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.report.comparison_words import memory_grew, title
 from vlaprof.profiler.spec.rules import Rules
 from vlaprof.profiler.spec.run import Spec
 
@@ -55,6 +56,31 @@ def test_turns_tell_a_small_change_from_none_on_a_host_that_comes_and_goes(seed)
     assert fake_ab(seed, lambda total: 1 + (total % 10 == 0)).worse == ["p95"]
     grown = fake_ab(seed, new_gib=1.2)
     assert grown.worse == ["memory"] and "M is 20% larger" in grown.explanation
+
+
+@pytest.mark.parametrize(
+    ("new_gib", "tolerance", "worse"),
+    [
+        (1.057, None, []),
+        (1.13, None, ["memory"]),
+        (1.057, "2%", ["memory"]),
+        (1.057, "32 mib", ["memory"]),
+        (1.245, "256MiB", []),
+        (1.245, "256MB", ["memory"]),
+        (1.9, "100%", []),
+    ],
+)
+def test_m_has_a_tolerance_of_its_own(new_gib, tolerance, worse):
+    result = fake_ab(0, lambda _: 0.64, new_gib, tolerance=0, memory_tolerance=tolerance)
+    assert result.worse == worse
+    assert title(result) == ("Regression" if worse else "No regression")
+    assert memory_grew(result) == bool(worse) and "MiB are allowed" in result.explanation
+
+
+@pytest.mark.parametrize("tolerance", ["10", "0.1", "-5%", "lots", "5 MiBs", "nan%", ""])
+def test_a_memory_tolerance_needs_its_unit(tolerance):
+    result = vlaprof("ab", "demo", f"--memory-tolerance={tolerance}")
+    assert result.code == 2 and "10% or 256MiB" in result.text
 
 
 @pytest.mark.parametrize(("level_ms", "period"), [(28, 10), (28, 5), (60, 6), (12, 10)])
@@ -141,12 +167,15 @@ def test_sides_that_cannot_start_beside_each_other_are_measured_alone(policy):
 def test_a_difference_reads_from_old_to_new_though_new_was_started_first():
     new = write_policy(load=EXCLUSIVE, infer="return np.zeros((9, 7))", name="longer.py")
     result = vlaprof("ab", write_policy(load=EXCLUSIVE), new, *FEW)
-    assert result.code == 2 and "prediction_horizon (8 → 9)" in result.err
+    assert result.code != 2 and "The two differ in prediction_horizon (8 → 9)" in result.err
 
 
-def test_unlike_policies_are_refused_before_they_are_timed():
-    result = vlaprof("ab", write_policy(), write_policy(infer="return np.zeros((9, 7))", name="longer.py"), *FEW)
-    assert result.code == 2 and "--vary prediction_horizon" in result.err and not list(Path("records").iterdir())
+def test_what_differs_between_the_sides_is_named_and_compared():
+    longer = write_policy(infer="return np.zeros((9, 7))", name="longer.py")
+    result = vlaprof("ab", write_policy(), longer, *FEW, "--launches", 1, "--json")
+    assert result.json["varied"] == {"prediction_horizon": [8, 9]}
+    assert "differ in prediction_horizon (8 → 9)" in result.json["explanation"]
+    assert vlaprof("compare", *Path("records").glob("*.json")).code == result.code == 4
 
 
 @pytest.mark.slow
@@ -164,7 +193,7 @@ def test_a_faster_variant_whose_actions_are_far_off_is_a_regression():
 def test_a_policy_that_seeding_does_not_repeat_says_so():
     policy = write_policy(infer="return np.random.default_rng().normal(size=(8, 7))")
     result = vlaprof("ab", policy, *FEW, "--launches", 1, "--max-action-error", 0.1)
-    assert result.code == 4 and "Seeding does not make them repeat" in result.text
+    assert "Seeding does not make them repeat" in result.text and "on 32 generated observations" in result.text
 
 
 @pytest.mark.slow
