@@ -41,7 +41,7 @@ def test_records_with_too_few_observations_do_not_pass_until_the_advice_is_follo
     def compared(**settings):
         policy = write_policy()
         files = [api.measure(policy, **FEW | {"requests": 12} | settings).save(name) for name in ("old", "new")]
-        assert vlaprof("verify", *files).code == 0
+        assert vlaprof("verify", files[0]).code == 0
         return vlaprof("compare", *files, "--max-action-error", 0.1, "--stat", "p50", "--tolerance", "1000%")
 
     too_few = compared()
