@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.fakes.foreign import free_port
-from tests.support import QUICK, service, vlaprof, vlaprof_process, wait_for, write_policy
+from tests.support import QUICK, ROOT, hosted, service, vlaprof, vlaprof_process, wait_for, write_policy
 
 pytestmark = pytest.mark.peers
 PLUGIN = Path(__file__).with_name("lerobot_plugin")
@@ -243,3 +244,33 @@ def test_a_checkpoint_is_sent_from_the_services_form(checkpoints, peer_python):
         path = client.post("/jobs/new", data={"policy": "act", "requests": 5, "warmup": 0}).headers["location"]
         job = wait_for(lambda: (each := client.get(f"/api{path}").json())["finished"] and each, timeout_s=180)
         assert job["state"] == "done" and "2 × 96×128" in client.get(f"/records/{job['record_id']}").text
+
+
+IN_PROCESS = """
+import sys
+sys.path += sys.argv[3:]
+import numpy as np
+import vlaprof
+from vlaprof.loadgen.http import HttpConnection
+from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.loadgen.observations.inputs import FixedInputs
+from vlaprof.protocols.control import STATUS_PATH, Status, resolve
+from vlaprof.protocols.protocol import Protocol
+
+connection = HttpConnection(sys.argv[2])
+status = Status.model_validate_json(connection.request("GET", STATUS_PATH, 30).body)
+observation = FixedInputs(resolve(Protocol(), status.description, Protocol()).protocol).warmup(9)
+policy = vlaprof.load_policy(sys.argv[1], settings="fast.yaml", device="cpu")
+np.testing.assert_array_equal(policy.infer(observation), KServeClient(connection).infer(observation, 60).actions)
+"""
+
+
+def test_load_policy_gives_the_servers_actions(checkpoints, peer_python):
+    Path("fast.yaml").write_text("speedups: [channels_last, bf16]\nthreads: 1")
+    python = peer_python("lerobot")
+    # What installing vlaprof would add goes into a folder of its own, so that LeRobot's environment stays as it is.
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python, "--target", "added"]
+    subprocess.run([*install, "--no-deps", "httptools", "nvidia-ml-py", "psutil"], check=True)
+    folders = (ROOT / "src", Path("added").absolute())
+    with hosted(checkpoints / "act", "--python", python, "--settings", "fast.yaml") as url:
+        subprocess.run([python, "-c", IN_PROCESS, checkpoints / "act", url, *folders], check=True)
