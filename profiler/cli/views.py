@@ -56,6 +56,8 @@ def show_pair(ending: Ending, as_json: bool, markdown: bool) -> None:
     elif markdown:
         print(f"**Not compared.** {markdown_text(problems)}")
     for label, side in (("OLD", ending.baseline), ("NEW", ending)):
+        for warning in side.record.policy.warnings if side.record else []:
+            terminal.say(f"Warning for {label}: {warning}", "yellow", stderr=as_json or markdown)
         line = f"{label}'s record: {side.record_path or 'not saved.'}"
         if not ending.comparison:
             line += f" Log: {side.log_path}"

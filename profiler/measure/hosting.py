@@ -12,7 +12,7 @@ from vlaprof.profiler.measure.serving import check_checkpoints, serving_warnings
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.layout_reader import LayoutReader
-from vlaprof.protocols.protocol import Protocol
+from vlaprof.protocols.protocol import Protocol, describe_cameras
 from vlaprof.protocols.slots import IMAGE_FORMATS
 
 _OPENPI_NEEDS = {"msgpack": "msgpack", "websockets": "websockets"}
@@ -34,7 +34,10 @@ def host(spec: Spec, api: control.ServedApi, address: str, port: int, say: Calla
                 for warning in serving_warnings(spec, plan.policy, description, target.device):
                     say(f"Warning: {warning}")
                 if spec.speedups:
-                    say(f"Applying {', '.join(spec.speedups)} with generated observations. This may take minutes.")
+                    say(
+                        f"Applying {', '.join(spec.speedups)}, which may take minutes. The generated observations "
+                        f"have {describe_cameras(protocol.cameras or {})}."
+                    )
                     _warm_up(server, protocol, spec.startup_timeout)
             except PolicyError as error:
                 raise server.explain(error, has_answered=False) from error

@@ -97,3 +97,11 @@ def test_a_run_says_when_the_device_or_the_weights_are_others():
     (record,) = Path("records").glob("*.json")
     for text in (result.text, " ".join(library.load(record).policy.warnings)):
         assert "measured on Jetson Thor" in text and "measured with other weights" in text
+
+
+@pytest.mark.slow
+def test_ab_shows_which_sides_file_is_from_another_device():
+    file = write("threads: 1\nmeasured_with: {device: Jetson Thor}")
+    result = vlaprof("ab", write_policy(), "--new", f"settings={file}", *QUICK, "--launches", 1)
+    assert "Warning for NEW: The settings in fast.yaml were measured on Jetson Thor" in result.text
+    assert "Warning for OLD" not in result.text
