@@ -5,8 +5,8 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 from pydantic import Field
 
-from vlaprof.common.errors import InputError, PolicyError, VlaprofError
+from vlaprof.common.errors import InputError, PolicyError, in_keywords
 from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import as_key
 from vlaprof.profiler.compare import comparison
@@ -56,7 +56,7 @@ def measure(policy: Any, *, progress: bool = False, **settings: Any) -> Record:
 
     Raises InputError for bad input, and PolicyError, with the incomplete `record`, if the policy fails.
     """
-    with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
+    with in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
         sent = _sendable(policy, settings.get("python"), Path(scratch))
         order = Order(spec=read_spec({**settings, "policy": sent.name}), pickled_policy=sent.pickle_file)
         return _measure_one(order, Path(scratch), progress)
@@ -64,7 +64,7 @@ def measure(policy: Any, *, progress: bool = False, **settings: Any) -> Record:
 
 def attach(url: str, *, api: str, progress: bool = False, **settings: Any) -> Record:
     """Measures another project's policy server. The keywords are the flags of `vlaprof attach`; see `measure`."""
-    with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
+    with in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
         order = Order(spec=read_spec({**settings, "url": url, "api": api}))
         return _measure_one(order, Path(scratch), progress)
 
@@ -78,7 +78,7 @@ def load(path: str | os.PathLike[str]) -> Record:
 
 def compare(old: RecordOrPath, new: RecordOrPath, **rules: Any) -> Comparison:
     """Tells whether `new` is slower than `old`. The keywords are the flags of `vlaprof compare`."""
-    with _in_keywords():
+    with in_keywords():
         return comparison.compare(_record(old), _record(new), read_rules(rules), as_key)
 
 
@@ -97,7 +97,7 @@ def ab(
     The other keywords are those of `compare`, and those of `measure` apart from the budgets, `robots` and
     `prometheus_file`.
     """
-    with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
+    with in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
         for own in (old, new):
             if own is not None and not isinstance(own, Mapping):
                 raise InputError('`old` and `new` each take a dict of settings, such as {"steps": 4}.')
@@ -126,7 +126,7 @@ def optimize(policy: Any, *, progress: bool = False, **settings: Any) -> Optimiz
     `policy` is as for `measure`, and the keywords are the flags of `vlaprof optimize`. The settings file, the records
     and the report are written to `out`, which is `records` by default. Ctrl-C ends it with the best so far.
     """
-    with _in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
+    with in_keywords(), tempfile.TemporaryDirectory(prefix="vlaprof-") as scratch:
         sent = _sendable(policy, settings.get("python"), Path(scratch))
         spec, rules, search = read_search({**settings, "policy": sent.name})
         order = Order(spec=spec, rules=rules, search=search, pickled_policy=sent.pickle_file)
@@ -164,15 +164,6 @@ def _description(record: Record) -> dict[str, Any]:
 
 def _record(given: RecordOrPath) -> Record:
     return given if isinstance(given, Record) else load(given)
-
-
-@contextmanager
-def _in_keywords() -> Iterator[None]:
-    try:
-        yield
-    except VlaprofError as error:
-        error.args = (error.message.spelled(as_key),)
-        raise error from None
 
 
 @dataclass(frozen=True)
