@@ -27,7 +27,7 @@ def tone(result: Optimization) -> Literal["pass", "warn"]:
 
 def title(result: Optimization) -> str:
     if not result.settings:
-        return "Nothing faster was found"
+        return "Nothing won"
     if result.confirmed:
         return f"{result.speedup:.2f}× as fast with {name_of(result.settings)}"
     return f"Unconfirmed: about {result.speedup:.1f}× as fast with {name_of(result.settings)}"
@@ -71,7 +71,7 @@ def _why_nothing_won(result: Optimization) -> str | Message:
         return f"The search was interrupted after {count_of(len(result.trials), 'trial')}."
     if not result.trials:
         return message("The time did not suffice for any trial. Raise {--max-time}.")
-    return f"No trial of {len(result.trials)} won, so keep the policy as it is."
+    return "No trial was faster and within the limits, so keep the policy as it is."
 
 
 def _describe_the_limit(result: Optimization) -> str | Message:

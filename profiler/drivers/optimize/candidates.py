@@ -12,7 +12,7 @@ from vlaprof.profiler.drivers.optimize.findings import HARMLESS, Candidate, Find
 from vlaprof.protocols.speedups import SPEEDUPS, DeviceKind, can_combine
 
 _HARMFUL_GAIN = 0.8
-"""A precision that is this slow is emulated by the device, and no runtime will mend that."""
+"""A precision that is this slow is emulated by the device, so it is not worth compiling for."""
 _LEAST_THREADS_TO_DIVIDE = 4
 
 
@@ -81,6 +81,9 @@ def _on_a_cpu(base: Candidate, situation: Situation, findings: Findings) -> Iter
     precision = _promising_precision(("bf16", "fp32"), findings)
 
     yield _Wish(base.plus("openvino"), ("malloc", *precision))
+    if _has_gained("openvino", findings) and not _has_moved_the_actions("bf16", findings):
+        # Its kernels for bf16 are not torch's, and with the export cached this trial costs little.
+        yield _Wish(base.plus("bf16", "openvino"), ("malloc",))
     yield from _with_other_threads(situation, findings)
     if not _has_gained("bf16", findings):
         yield _Wish(base, HARMLESS)
@@ -161,9 +164,10 @@ def _with_more_steps(situation: Situation, findings: Findings) -> Iterator[_Wish
 
 
 def _without_each_part(findings: Findings) -> Iterator[_Wish]:
-    for name in SPEEDUPS:
+    """A runtime stays, since the rest has been tried without one."""
+    for name, speedup in SPEEDUPS.items():
         leading = _leading(findings)
-        if name in leading.speedups:
+        if name in leading.speedups and speedup.group != "runtime":
             yield _Wish(leading.without(name))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from vlaprof.common.errors import CheckError, InputError
-from vlaprof.common.messages import Message, joined
+from vlaprof.common.messages import Message, joined, message, setting_name
 from vlaprof.profiler.compare.comparison import EXIT_CODES
 from vlaprof.profiler.drivers.ending import Ending, Fault
 from vlaprof.profiler.drivers.optimize.alarm import OutOfTime
@@ -68,11 +68,19 @@ def conclude(
             result = result.changed(settings_file=settings_file)
         except InputError as error:
             problems.append(error.message)
+    unjudged = sorted(limits_of(order.spec).keys() - new.record.limits.keys())
+    exit_code = _exit_code(result, new.record.passed and not unjudged, confirmation, problems)
+    for budget in unjudged:
+        problems.append(
+            message(
+                "{budget} was not judged, since only a confirmation times enough requests.", budget=setting_name(budget)
+            )
+        )
     return new.changed(
         baseline=old if winner else None,
         optimization=result,
         error=joined(problems) if problems else None,
-        exit_code=_exit_code(order, result, new.record, confirmation, problems),
+        exit_code=exit_code,
     )
 
 
@@ -153,16 +161,13 @@ def _loss_by_speed(outcome: Outcome, winner: Outcome | None) -> Loss:
     return Loss("not_faster", "It is as fast as the winner within noise, and no simpler or more exact.")
 
 
-def _exit_code(
-    order: Order, result: Optimization, record: Record, confirmation: Confirmation, problems: list[Message]
-) -> int:
+def _exit_code(result: Optimization, has_passed: bool, confirmation: Confirmation, problems: list[Message]) -> int:
     if result.interrupted:
         assert confirmation.cut_by
         return Fault.of(confirmation.cut_by).exit_code
     if problems:
         return InputError.exit_code
-    budgets_were_judged = record.limits.keys() == limits_of(order.spec).keys()
-    if not record.passed or not budgets_were_judged:
+    if not has_passed:
         return CheckError.exit_code
     if result.settings and not result.confirmed:
         return EXIT_CODES["cannot_tell"]

@@ -18,7 +18,7 @@ from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.own_server import own_deployment
 from vlaprof.profiler.measure.processes.signals import signals_held
-from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.progress import Progress, duration
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Interval, OtherProcesses, Pairing
 from vlaprof.profiler.spec.rules import Rules
@@ -91,7 +91,7 @@ class Confirmer:
             open_recording(new_order, new_deployment, *shared, NEW) as new,
         ):
             sides = _Sides(old, new, secrets.token_hex(8), self.others)
-            pairs, confirmation = self._measure_pairs(sides)
+            pairs, confirmation = self._measure_pairs(sides, self.schedule.pair_hangs_after_s(outcome, length.requests))
             with signals_held():
                 if not pairs:
                     old.abandon()
@@ -101,7 +101,7 @@ class Confirmer:
                 new_ending = new.conclude(sides.measurement(pairs, NEW), None)
         return replace(confirmation, old=old_ending, new=new_ending)
 
-    def _measure_pairs(self, sides: "_Sides") -> tuple[list[Pair], Confirmation]:
+    def _measure_pairs(self, sides: "_Sides", hangs_after_s: float) -> tuple[list[Pair], Confirmation]:
         """A pair that is cut short is dropped, and those before it still count."""
         pairs: list[Pair] = []
         confirmation = Confirmation()
@@ -110,7 +110,7 @@ class Confirmer:
             while True:
                 began_s = limit.clock.now_s()
                 progress = self.progress.prefixed(limit.announce(f"Confirming, pair {len(pairs) + 1}"))
-                with cut_after(self.schedule.left_s()):
+                with cut_after(min(self.schedule.left_s(), hangs_after_s)):
                     pair = sides.measure_a_pair(pairs, progress)
                 pair.raise_if_cut_short()
                 confirmation = self._judge(sides, [*pairs, pair])
@@ -118,6 +118,9 @@ class Confirmer:
                 if confirmation.loss or self._is_enough(confirmation, limit.allows_another_round(began_s)):
                     break
         except KeyboardInterrupt as error:
+            if isinstance(error, OutOfTime) and self.schedule.left_s() > 0:
+                reason = f"A pair of launches hung, and was cut after {duration(hangs_after_s)}."
+                return pairs, replace(confirmation, loss=Loss("failed", reason))
             confirmation = replace(confirmation, cut_by=error)
         except VlaprofError as error:
             reason = printable(sides.new.subject.redactor.hide(str(error)))

@@ -1,6 +1,6 @@
 """The driver: the original, the trials, and the confirmation of the best, all within one time limit."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from vlaprof.common.errors import InputError
@@ -41,11 +41,13 @@ def optimize(order: Order, deployment: Deployment, progress: Progress, clock: Cl
     search_order = order.changed(spec=order.spec.changed(rate=None, launches=None, **_NO_BUDGETS))
     with (
         open_recording(search_order, for_the_search(deployment), order.secrets(), progress, clock) as recording,
-        holding_the_device(recording.subject, progress) as others,
+        ExitStack() as device,
         closing(Bench(recording, order.spec, order.pickled_policy, progress)) as bench,
     ):
+        others = None
         try:
             with cut_after(limit.deadline_s - clock.now_s()):
+                others = device.enter_context(holding_the_device(recording.subject, progress))
                 original = bench.measure_the_original(total_s)
         except BaseException as error:
             bench.close()

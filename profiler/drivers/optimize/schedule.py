@@ -21,6 +21,7 @@ _LEAST_BUILD_S = 20.0
 _BUILD_SHARE = 0.4
 """Of the whole time, one trial may spend this much on compiling or exporting."""
 _HANG_FACTOR = 6
+_LEAST_PAIR_WAIT_S = 60.0
 _REQUESTS_OF_THE_TURNS = 8
 _LEAST_REQUESTS = 4
 _SCORED_REQUESTS = math.ceil(LEAST_SCORED_REQUESTS / LEAST_PAIRS)
@@ -75,6 +76,10 @@ class Schedule:
         if self.spec.warmup is None and not self._affords_a_whole_warmup(leader):
             warmup = _SHORT_WARMUP
         return PairLength(self.spec.requests or max(least, min(affordable, _SCORED_REQUESTS)), warmup)
+
+    def pair_hangs_after_s(self, leader: Outcome, requests: int) -> float:
+        """One pair is a third of the confirmation, so this is far more than it should take."""
+        return _LEAST_PAIR_WAIT_S + 2 * self._confirmation_s(leader, requests)
 
     def _least_requests(self, leader: Outcome | None) -> int:
         if self.spec.requests:

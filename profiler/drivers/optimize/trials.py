@@ -15,6 +15,7 @@ from vlaprof.profiler.drivers.recording import Recording
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Subject
 from vlaprof.profiler.measure.own_server import own_deployment
+from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, StoppedError
 from vlaprof.profiler.measure.progress import Progress, duration
 from vlaprof.profiler.measure.server import Deployment
 from vlaprof.profiler.measure.session import Session
@@ -137,6 +138,9 @@ class Bench:
             if outcome.gain is None:
                 reason = f"It was cut after {duration(trial.allowed_s)}: it hung, or needs more time than was left."
                 outcome = replace(outcome, loss=Loss("failed", reason))
+        except StoppedError:
+            self._progress.note(MEASURING_AGAIN)
+            return self.run(trial.after(self._clock.now_s() - began_s), original, findings)
         except VlaprofError as error:
             has_loaded = session is not None and session.cut_short(error).readings.load_s is not None
             if was_beside_the_original and _may_be_the_originals_doing(error, has_loaded):

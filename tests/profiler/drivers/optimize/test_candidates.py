@@ -59,8 +59,15 @@ def test_what_cannot_be_used_is_tried_once_and_its_combination_goes_on_without_i
 def test_a_precision_that_is_emulated_or_moves_the_actions_is_given_up():
     emulated = search(lambda each: 0.2 if "bf16" in each.speedups else CONVOLUTIONS(each))
     inexact = search(CONVOLUTIONS, error_of=lambda each: 2 * ("bf16" in each.speedups))
-    for tried, leader in (emulated, inexact):
-        assert sum("bf16" in name for name in tried) == 1 and leader == "openvino"
+    for (tried, leader), trials in ((emulated, 2), (inexact, 1)):
+        assert sum("bf16" in name for name in tried) == trials and leader == "openvino"
+
+
+def test_a_precision_that_is_slow_only_in_torch_still_wins_in_openvino():
+    def gain_of(each):
+        return 0.5 if "bf16" in each.speedups and "openvino" not in each.speedups else CONVOLUTIONS(each)
+
+    assert search(gain_of)[1] == "bf16 + openvino"
 
 
 def test_16_bit_weights_on_a_cpu_are_first_tried_in_fp32():

@@ -94,7 +94,7 @@ elif self.steps == 2 and observation["state"].tobytes().hex() not in open("seen"
 def test_a_trial_that_breaks_a_budget_loses_and_then_nothing_wins():
     policy = stepped_policy(load="self.held = np.ones(2**29 if self.steps == 2 else 1, np.uint8)")
     done = vlaprof_process("optimize", policy, *ON_A_SMALL_ROBOT, "--try-steps", 2, "--max-memory-gib", 0.4)
-    assert done.code == 0 and "Nothing faster was found" in done.text
+    assert done.code == 0 and "Nothing won" in done.text
     assert "breaks the budget of 0.4 GiB" in done.text
     assert not list(Path("records").glob("*.yaml")) and len(list(Path("records").glob("*.html"))) == 1
 
