@@ -6,7 +6,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from vlaprof.common.errors import OutOfMemoryError, PolicyError, VlaprofError, quoted, shortened
+from vlaprof.common.errors import OutOfMemoryError, PolicyError, SpeedupError, VlaprofError, quoted, shortened
 from vlaprof.common.messages import Message, message
 
 # How torch, JAX, cuBLAS and the like say it. Most of them raise a plain RuntimeError.
@@ -32,6 +32,8 @@ def explain_fault(error: BaseException, doing: str, turned_gradients_off: bool) 
                 place=_place(error),
             )
         )
+    if isinstance(error, SpeedupError) and error.__cause__ is None:
+        return error
     traceback.print_exception(error)
     if isinstance(error, VlaprofError):
         # A policy may raise one of our errors, with words of its own.

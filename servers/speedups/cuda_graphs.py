@@ -17,7 +17,7 @@ _MOST_SHAPES = 32
 
 def use_cuda_graphs(subject: Subject) -> Effect:
     # One stream serves all, because cuBLAS keeps a workspace for each stream.
-    record = partial(_Graph, stream=torch.cuda.Stream())
+    record = partial(_Graph, stream=torch.cuda.Stream())  # type: ignore[no-untyped-call]
     return replace_parts(subject, lambda part: Replicas(subject, part, record, _MOST_SHAPES))
 
 

@@ -8,15 +8,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from vlaprof.protocols.speedups import compiled_models_folder
 from vlaprof.servers.speedups.layers import HALF_DTYPES
-from vlaprof.servers.speedups.replicas import Example
+from vlaprof.servers.speedups.replicas import Example, are_close
 
 _MOST_CACHE_BYTES = 20 * 2**30
 _FILE_NAME = "model.onnx"
+_PROBE_NAME = "probe.npz"
+_ROUNDING = 2e-5
 
 
 class _AsModule(nn.Module):
@@ -42,6 +45,8 @@ def input_name(index: int) -> str:
 
 def exported_file(example: Example) -> Path:
     folder = compiled_models_folder() / _fingerprint(example)
+    if folder.exists() and not _is_still_true(example, folder):
+        shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
         _export(example, folder)
     folder.touch()
@@ -58,7 +63,13 @@ def _export(example: Example, folder: Path) -> None:
         # Tracing by torch.export fails on a branch that depends on the data, where the older tracer would freeze it.
         program = torch.export.export(_AsModule(example), inputs, strict=False)
         names = [input_name(index) for index in range(len(inputs))]
-        torch.onnx.export(program, (), unfinished / _FILE_NAME, input_names=names, dynamo=True, verbose=False)
+        # The exporter's optimiser takes minutes, and each runtime has its own.
+        torch.onnx.export(
+            program, (), unfinished / _FILE_NAME, input_names=names, dynamo=True, optimize=False, verbose=False
+        )
+        probe = [_made_up_like(tensor) for tensor in inputs]
+        tensors = (*probe, *_AsModule(example)(*probe))
+        np.savez(unfinished / _PROBE_NAME, *(tensor.detach().numpy() for tensor in tensors))
         # Another server may have finished the same export first.
         with suppress(OSError):
             unfinished.rename(folder)
@@ -84,20 +95,31 @@ def _in_fp32(module: Any) -> Iterator[None]:
 
 
 def _fingerprint(example: Example) -> str:
-    """Of the weights, and of the part's answer to fixed inputs, which changes with its code and its settings."""
-    digest = hashlib.sha256(f"{torch.__version__} {example.signature}".encode())
-    answers = example.function(*(_fixed_like(tensor) for tensor in example.inputs))
-    for tensor in (*example.module.parameters(), *example.module.buffers(), *answers):
+    digest = hashlib.sha256(f"{torch.__version__} {example.name} {example.signature}".encode())
+    for tensor in (*example.module.parameters(), *example.module.buffers()):
         digest.update(tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:32]
 
 
-def _fixed_like(tensor: Tensor) -> Tensor:
+def _is_still_true(example: Example, folder: Path) -> bool:
+    """The same weights give another answer if the part's code or its settings have changed."""
+    with np.load(folder / _PROBE_NAME) as stored:
+        tensors = [torch.from_numpy(array) for array in stored.values()]
+    probe, earlier_answers = tensors[: len(example.inputs)], tensors[len(example.inputs) :]
+    with _in_fp32(example.module):
+        answers = _AsModule(example)(*probe)
+    if len(answers) != len(earlier_answers):
+        return False
+    return all(are_close(now, earlier, _ROUNDING) for now, earlier in zip(answers, earlier_answers, strict=True))
+
+
+def _made_up_like(tensor: Tensor) -> Tensor:
+    """So that no picture is kept. Tokens and masks cannot be made up, since most values would be out of range."""
+    generator = torch.Generator().manual_seed(0)
     if tensor.is_floating_point():
-        return torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0)).to(tensor.dtype)
+        return torch.rand(tensor.shape, generator=generator, dtype=tensor.dtype)
     if tensor.dtype == torch.uint8:
-        return torch.randint(256, tensor.shape, generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
-    # Tokens and masks cannot be made up, since most values would be out of range or hide the rest.
+        return torch.randint(256, tensor.shape, generator=generator, dtype=tensor.dtype)
     return tensor
 
 

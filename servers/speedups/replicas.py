@@ -26,6 +26,7 @@ Replica = Callable[[Sequence[Tensor]], Sequence[Tensor] | None]
 class Example:
     """One call of a part, with all but the tensors fixed."""
 
+    name: str
     module: Any
     function: Callable[..., list[Tensor]]
     inputs: list[Tensor]
@@ -111,7 +112,8 @@ def _converted(part: Observed, original: Function, inputs: Values, convert: Call
     if not all(are_close(copy, tensor, 0) for copy, tensor in zip(copies, inputs.tensors(), strict=True)):
         raise UnsuitableError("it changes its arguments")
     with torch.random.fork_rng(gpus):
-        replica = convert(Example(part.site.holder, function, copies, result.tensors(), inputs.signature()))
+        site = part.site
+        replica = convert(Example(site.path, site.holder, function, copies, result.tensors(), inputs.signature()))
     with torch.random.fork_rng(gpus):
         require_the_same(replica(copies), result.tensors())
     return _Converted(replica, Values.of(result.with_tensors([torch.empty(0) for _ in result.tensors()])))
