@@ -80,10 +80,14 @@ def test_a_job_compares_two_versions_in_turns(client):
         "warmup": 0,
         "launches": 1,
         "new_settings": "options.cache=on",
+        "max_action_error": 0.1,
+        "memory_tolerance": "1GiB",
     }
     page = ended(client, client.post("/jobs/new", data=values))
     assert "What NEW printed The whole log loading {'cache': 'on'}" in text(page)
-    assert "They took turns" in text(client.get(link(page, "Open the comparison")))
+    comparison = client.get(link(page, "Open the comparison"))
+    assert "They took turns" in text(comparison) and "on 32 generated observations" in text(comparison)
+    assert 'name="memory_tolerance" value="1GiB"' in comparison.text
     for new in ({"python": "/bin/sh"}, {"policy": "../outside.py"}, {"options.a": "/etc"}):
         assert client.post("/api/jobs", json={"policy": "arm/deep/policy.py", "new": new}).status_code == 422
 
