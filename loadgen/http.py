@@ -15,6 +15,7 @@ from vlaprof.common.errors import (
     NoReplyError,
     OutOfMemoryError,
     PolicyError,
+    SpeedupError,
     WrongApiError,
     quoted,
 )
@@ -152,6 +153,8 @@ def _reported_error(status_code: int, report: ErrorReport) -> PolicyError:
     text: str | Message = report.message
     if len(str(text)) > _LONGEST_REPORTED_MESSAGE:
         text = quoted(str(text))
+    if report.speedup:
+        return SpeedupError(text, report.speedup)
     if report.kind == "out_of_memory":
         return OutOfMemoryError(text)
     return HttpStatusError(status_code, text)

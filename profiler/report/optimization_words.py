@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from vlaprof.common.messages import Message, message
+from vlaprof.profiler.compare.action_words import describe_noise, describe_observations, describe_the_worst
 from vlaprof.profiler.drivers.optimize.findings import name_of
 from vlaprof.profiler.drivers.optimize.judging import DEFAULT_ERROR_SHARE
 from vlaprof.profiler.drivers.optimize.result import BeforeAndAfter, Optimization, Status
@@ -47,22 +48,18 @@ def explanation(result: Optimization) -> list[str | Message]:
         sentences.append(f"{result.why_unconfirmed} The gain rests on few requests, so it has no interval.")
     actions = result.action_difference
     if actions:
-        observations = count_of(actions.observations, "observation")
+        observations = describe_observations(actions)
         if result.pairs:
             observations += " that the search did not use"
         if actions.max == 0:
             sentences.append(f"The actions are identical on {observations}.")
         else:
-            sentences.append(
-                f"The actions differ by an RMSE of {actions.rmse:.3g}, and by {actions.max:.3g} at most, "
-                f"on {observations}. The worst dimension is number {actions.worst_dimension}, counted from 0, with an "
-                f"RMSE of {actions.worst_dimension_rmse:.3g}."
-            )
-        finding = actions.against(result.max_action_error)
-        if finding == "too_few_observations":
-            sentences.append("Those are too few to show that they are within the limit.")
-        elif finding == "within_noise":
-            sentences.append("The two draw their noise differently, and the difference is what that alone explains.")
+            sentences.append(f"The actions differ by an RMSE of {actions.rmse:.3g} on {observations}.")
+            sentences.append(describe_the_worst(actions))
+        if actions.noise_differs:
+            sentences.append(describe_noise(actions))
+        if actions.against(result.max_action_error) == "too_few_observations":
+            sentences.append("Those are too few observations to show that the actions are within their limit.")
     return [*sentences, _describe_the_limit(result)]
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, replace
+from statistics import median
 
 from vlaprof.common.errors import VlaprofError, printable
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
@@ -36,7 +37,8 @@ class Gain:
 
     @classmethod
     def of(cls, old: Record, new: Record) -> "Gain":
-        ratio = judge_figures(old, new, _RULES).ratios["p50"]
+        of_the_medians = median(new.samples.request_ms) / median(old.samples.request_ms)
+        ratio = judge_figures(old, new, _RULES).ratios["p50"].stated_as(of_the_medians)
         low, high = ratio.interval
         return cls(1 / ratio.value, (1 / high if high else None, 1 / low if low else None))
 

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from statistics import median
 
 import pytest
 import yaml
@@ -64,7 +65,10 @@ if self.steps == 4: actions += 0.001""")
     assert yaml.safe_load(Path(result["settings_file"]).read_text())["steps"] == 4
     old, new = api.load(result["old_record_file"]), api.load(result["new_record_file"])
     assert len(list(Path("records").glob("*.json"))) == 2 and old.pairing == new.pairing
-    assert 1 / api.compare(old, new, vary=["all"]).latency_p50_ratio == pytest.approx(result["speedup"])
+    assert median(old.samples.request_ms) / median(new.samples.request_ms) == pytest.approx(result["speedup"])
+    # The policy has no torch, and the server's refusal of a speed-up is enough to give that one up.
+    for name in ("channels_last", "bf16", "compile"):
+        assert sum(f"speed-up {name} cannot" in trial["reason"] for trial in result["trials"]) == 1
     assert "as fast with 4 steps" in Path(result["report_file"]).read_text()
     assert_no_server_is_left()
 
