@@ -21,11 +21,14 @@ class Speedup:
     packages: tuple[str, ...] = ()
     """What the policy's environment needs besides torch."""
     excludes: tuple[str, ...] = ()
+    needs_torch: bool = True
 
 
 # They are applied in this order, whichever way they were typed.
 SPEEDUPS = {
-    "malloc": Speedup("keeps freed memory for the next request, where the C library would give it back"),
+    "malloc": Speedup(
+        "keeps freed memory for the next request, where the C library would give it back", needs_torch=False
+    ),
     "channels_last": Speedup("stores the convolutions' weights with the channels last"),
     "fp32": Speedup("turns 16-bit weights into fp32, for a CPU that only emulates them", ("cpu",), "precision"),
     "tf32": Speedup("multiplies fp32 matrices on the tensor cores", ("cuda",), "precision"),

@@ -9,6 +9,7 @@ from vlaprof.profiler.measure.devices import machine, selection
 # Tests start hundreds of processes, several at a time. Each would compile us anew, and torch would spin on every core.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -34,6 +34,11 @@ class Finding(Enum):
         "Set them in the server's own command too."
     )
     POLICY_WARNS = "{warnings}"
+    SPEEDUPS_APPLIED = "Every call used the speed-ups."
+    SPEEDUP_SKIPPED = (
+        "{calls} calls ran without {speedup}, because their inputs were unlike those that it was made for. "
+        "The log names the part. Inputs of one shape, such as prompts padded to one length, avoid this."
+    )
     ALL_FRAMES_SENT = "All {frames} frames were sent, in order."
     FRAMES_LEFT_UNSENT = "Only the first {requests} of your {frames} frames were sent. Use {--requests} {frames}."
     EPISODES_SENT = "{observations} observations from {sent} of the {episodes} episodes were sent."

@@ -103,6 +103,10 @@ def _describe_policy_settings(record: Record) -> Iterator[str]:
     protocol = record.protocol
     if protocol.precision is not None:
         yield _marked_if_declared(protocol.precision, "precision", record)
+    if record.workload.speedups:
+        yield f"sped up by {' + '.join(record.workload.speedups)}"
+    if record.workload.threads:
+        yield count_of(record.workload.threads, "thread")
     if protocol.integration_steps is not None:
         yield _marked_if_declared(count_of(protocol.integration_steps, "step"), "integration_steps", record)
     if protocol.prediction_horizon is not None:

@@ -5,17 +5,29 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 import numpy as np
 
 from vlaprof.common.errors import SpeedupError
 from vlaprof.common.messages import message
 from vlaprof.protocols.speedups import SPEEDUPS, AppliedSpeedup, Tuning
-from vlaprof.servers.speedups import process
 from vlaprof.servers.speedups.parts import in_few_words
 from vlaprof.servers.speedups.subject import Effect, Loaded, Subject, UnsuitableError
 
+# Each is imported only when it is asked for: a policy may not have torch, and its compiler takes seconds to import.
+_FUNCTIONS = {
+    "malloc": ("process", "keep_freed_memory"),
+    "channels_last": ("layers", "use_channels_last"),
+    "fp32": ("layers", "use_fp32"),
+    "tf32": ("process", "use_tf32"),
+    "bf16": ("layers", "use_bf16"),
+    "fp16": ("layers", "use_fp16"),
+    "int8": ("layers", "use_int8"),
+    "compile": ("compiling", "use_compile"),
+    "onnxruntime": ("runtimes", "use_onnxruntime"),
+    "openvino": ("runtimes", "use_openvino"),
+    "cuda_graphs": ("cuda_graphs", "use_cuda_graphs"),
+}
 _DEVICES = {"cpu": "the CPU", "cuda": "a GPU"}
 
 
@@ -38,7 +50,9 @@ def apply_speedups(loaded: Loaded, tuning: Tuning) -> dict[str, Effect]:
         subject = Subject(loaded, tuning)
         for name in tuning.speedups:
             try:
-                effects[name] = _function_for(name, subject)(subject)
+                if SPEEDUPS[name].needs_torch:
+                    subject.require_torch()
+                effects[name] = function_for(name)(subject)
                 subject.run_request()
             except UnsuitableError as error:
                 raise _refusal(name, str(error)) from None
@@ -57,34 +71,9 @@ def describe_effects(effects: dict[str, Effect]) -> tuple[AppliedSpeedup, ...]:
     )
 
 
-def _function_for(name: str, subject: Subject) -> Callable[[Subject], Effect]:
-    if name == "malloc":
-        return process.keep_freed_memory
-    # The rest import torch, which a policy may not have, and the compiler takes seconds to import.
-    subject.modules()
-    import torch
-
-    from vlaprof.servers.speedups import cuda_graphs, layers, runtimes
-
-    functions: dict[str, Callable[[Subject], Effect]] = {
-        "channels_last": layers.use_channels_last,
-        "fp32": layers.use_fp32,
-        "tf32": process.use_tf32,
-        "bf16": partial(layers.use_half, torch.bfloat16),
-        "fp16": partial(layers.use_half, torch.float16),
-        "int8": layers.use_int8,
-        "compile": _use_compile,
-        "onnxruntime": runtimes.use_onnxruntime,
-        "openvino": runtimes.use_openvino,
-        "cuda_graphs": cuda_graphs.use_cuda_graphs,
-    }
-    return functions[name]
-
-
-def _use_compile(subject: Subject) -> Effect:
-    from vlaprof.servers.speedups.compiling import use_compile
-
-    return use_compile(subject)
+def function_for(name: str) -> Callable[[Subject], Effect]:
+    file, function = _FUNCTIONS[name]
+    return getattr(importlib.import_module(f"{__package__}.{file}"), function)  # type: ignore[no-any-return]
 
 
 def _refusal(name: str, reason: str) -> SpeedupError:

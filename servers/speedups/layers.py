@@ -42,7 +42,15 @@ def _call_with_fp32_inputs(original: Function, /, *arguments: Any, **keywords: A
     return original(*arguments, **keywords)
 
 
-def use_half(dtype: torch.dtype, subject: Subject) -> Effect:
+def use_bf16(subject: Subject) -> Effect:
+    return _use_half(subject, torch.bfloat16)
+
+
+def use_fp16(subject: Subject) -> Effect:
+    return _use_half(subject, torch.float16)
+
+
+def _use_half(subject: Subject, dtype: torch.dtype) -> Effect:
     """Autocast leaves sums and norms in fp32. The weights are cast once, where it would cast them in every request."""
     if not subject.has_weights_of(torch.float32):
         raise UnsuitableError("the policy has no fp32 weights")
@@ -57,9 +65,7 @@ def use_half(dtype: torch.dtype, subject: Subject) -> Effect:
     for weight in weights:
         if weight.dtype == torch.float32:
             weight.data = weight.data.to(dtype)
-    # That path through torch's own transformer layers ignores autocast on the CPU.
-    if hasattr(torch.backends, "mha"):
-        torch.backends.mha.set_fastpath_enabled(False)
+    _avoid_the_fused_transformer()
     for part in outermost:
         returns_fp32 = dtype not in part.output_dtypes
         wrap(part.site, partial(_call_with_autocast, subject.device_type, dtype, returns_fp32))
@@ -82,15 +88,21 @@ def _in_fp32(nested: Any, dtypes: tuple[torch.dtype, ...]) -> Any:
     return values.with_tensors([tensor.float() if tensor.dtype in dtypes else tensor for tensor in values.tensors()])
 
 
+def _avoid_the_fused_transformer() -> None:
+    """torch's own transformer layers have a fused path, which knows neither the CPU's autocast nor 8-bit weights."""
+    if hasattr(torch.backends, "mha"):
+        torch.backends.mha.set_fastpath_enabled(False)
+
+
 def use_int8(subject: Subject) -> Effect:
     from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
 
-    called = {id(site.holder) for site in subject.sites}
     layers = []
     for module in subject.modules():
-        if type(module) is nn.Linear and id(module) in called and min(module.weight.shape) >= _LEAST_INT8_WIDTH:
+        if type(module) is nn.Linear and min(module.weight.shape) >= _LEAST_INT8_WIDTH:
             layers.append(module)
     if not layers:
         raise UnsuitableError("the policy has no large linear layer")
+    _avoid_the_fused_transformer()
     quantize_(nn.ModuleList(layers), Int8DynamicActivationInt8WeightConfig())
     return Effect(subject.outermost_paths(layers))

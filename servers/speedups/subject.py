@@ -49,12 +49,13 @@ class Subject:
     @cached_property
     def sites(self) -> list[Site]:
         """The modules that a request calls, and their methods."""
+        return [site for site in self._finder.sites() if is_module(site.holder)]
+
+    def require_torch(self) -> None:
         if "torch" not in sys.modules:
             raise UnsuitableError("the policy does not use torch")
-        sites = [site for site in self._finder.sites() if is_module(site.holder)]
-        if not sites:
-            raise UnsuitableError("a request calls no torch module")
-        return sites
+        if not self.sites:
+            raise UnsuitableError("a request calls no torch module on the server's own thread")
 
     def is_compiled_already(self, site: Site) -> bool:
         return site.path in self._finder.compiled_paths

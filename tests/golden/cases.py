@@ -25,6 +25,7 @@ from vlaprof.profiler.record.schema import (
 )
 from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.record.weights import WeightFile, Weights
+from vlaprof.protocols.speedups import AppliedSpeedup
 
 GOLDEN = Path(__file__).with_name("analyses.json")
 RELEASED = sorted(Path(__file__).parents[1].glob("released/format-*/records/*.json"))
@@ -116,6 +117,7 @@ def variation(seed):
         runtimes=dice.seldom((dice.one_of("jax", "tensorflow", "vllm"),), ()),
         offloaded_to=dice.one_of(*[()] * 19, ("cpu",)),
         other_processes=OtherProcesses(busy_percent=dice.seldom(50), held_bytes=dice.seldom(GIB)),
+        speedups=[AppliedSpeedup(name="openvino", plain_calls=3)] if rate_hz else [],
     )
     policy = Policy(
         kind=dice.one_of("file", "server"),

@@ -31,6 +31,7 @@ RULES = {
     "inputs": Rule(workload.inputs),
     "settings": Rule(workload.settings),
     "policy": Rule(workload.policy),
+    "speedups": Rule(workload.speedups),
     "frames": Rule(workload.frames),
     "instructions": Rule(workload.instructions),
     "device": Rule(machine.device),

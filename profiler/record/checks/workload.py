@@ -43,6 +43,15 @@ def policy(evidence: Evidence) -> Outcome | None:
     return warn(Finding.POLICY_WARNS, warnings=" ".join(evidence.policy.warnings))
 
 
+def speedups(evidence: Evidence) -> Outcome | None:
+    if not evidence.server.speedups:
+        return None
+    for speedup in evidence.server.speedups:
+        if speedup.plain_calls:
+            return warn(Finding.SPEEDUP_SKIPPED, calls=speedup.plain_calls, speedup=speedup.name)
+    return passed(Finding.SPEEDUPS_APPLIED)
+
+
 def frames(evidence: Evidence) -> Outcome | None:
     own_frames = evidence.workload.own_frames
     if not own_frames:

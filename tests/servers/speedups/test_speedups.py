@@ -1,0 +1,314 @@
+"""Speed-ups on policies as people write them. The truth is the same policy without any."""
+
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import QUICK, vlaprof, write_policy
+from vlaprof.common.errors import SpeedupError
+from vlaprof.protocols.speedups import SPEEDUPS, Tuning, compiled_models_folder, in_order
+from vlaprof.servers.speedups.applying import apply_speedups, function_for
+from vlaprof.servers.speedups.subject import Loaded
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+def block():
+    return nn.Sequential(nn.Linear(128, 256), nn.GELU(), nn.Linear(256, 128))
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = block()
+        self.head = block()
+
+    def forward(self, tokens, prompt):
+        return self.head(self.encoder(tokens))
+
+
+class Policy:
+    def __init__(self, kind):
+        torch.manual_seed(0)
+        self.model = kind().eval()
+
+    def infer(self, seed, prompt="a", length=64):
+        tokens = torch.randn(length, 128, generator=torch.Generator().manual_seed(seed)) + seed % 3 - 1
+        torch.manual_seed(seed)
+        return self.model(tokens, prompt).numpy()
+
+    def reset(self):
+        getattr(self.model, "reset", lambda: None)()
+
+
+@pytest.fixture(autouse=True)
+def in_a_cache_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    had_the_fast_path = torch.backends.mha.get_fastpath_enabled()
+    with torch.no_grad():
+        yield
+    torch.backends.mha.set_fastpath_enabled(had_the_fast_path)
+
+
+def tune(policy, *speedups):
+    loaded = Loaded(policy, "cpu", lambda: policy.infer(0), policy.reset)
+    return apply_speedups(loaded, Tuning(speedups=tuple(in_order(speedups))))
+
+
+def largest_error(kind, fast, requests):
+    plain = Policy(kind)
+    return max(np.abs(fast.infer(*request) - plain.infer(*request)).max() for request in requests)
+
+
+class Branches(Model):
+    def forward(self, tokens, prompt):
+        hidden = self.encoder(tokens)
+        return self.head(hidden if tokens.mean() > 0 else -hidden)
+
+
+class DrawsNoise(Model):
+    def forward(self, tokens, prompt):
+        return self.head(self.encoder(tokens) + 0.01 * torch.randn(128))
+
+
+class Remembers(Model):
+    def reset(self):
+        self.last = 0
+
+    def forward(self, tokens, prompt):
+        self.last = self.encoder(tokens) + 0.5 * getattr(self, "last", 0)
+        return self.head(self.last)
+
+
+class CountsInABuffer(Model):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("step", torch.zeros(()))
+
+    def reset(self):
+        self.step.zero_()
+
+    def forward(self, tokens, prompt):
+        self.step += 1
+        return self.head(self.encoder(tokens) + self.step / 100)
+
+
+class Samples(Model):
+    def forward(self, tokens, prompt):
+        hidden = self.encoder(tokens)
+        for _ in range(5):
+            hidden = hidden + self.head(hidden) / 5
+        return hidden
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Branches, DrawsNoise, Remembers, CountsInABuffer, Samples])
+def test_what_an_export_would_freeze_is_left_in_torch_and_its_parts_are_converted(kind):
+    fast = Policy(kind)
+    effect = tune(fast, "onnxruntime")["onnxruntime"]
+    assert effect.parts == ["model.encoder", "model.head"]
+    assert largest_error(kind, fast, [(1,), (2,), (3,)]) < 1e-5
+    assert effect.count_plain_calls() == 0
+
+
+class Conditioned(Model):
+    def forward(self, tokens, prompt):
+        return self.head(self.encoder(tokens) + self.goal)
+
+
+class SetsItsGoal(Policy):
+    def infer(self, seed, prompt="a", length=64):
+        if prompt != getattr(self, "prompt", None):
+            self.prompt = prompt
+            self.model.goal = torch.full((128,), float(len(prompt)))
+        return super().infer(seed, "", length)
+
+
+@pytest.mark.slow
+def test_an_attribute_that_changes_with_the_instruction_is_followed():
+    fast, plain = SetsItsGoal(Conditioned), SetsItsGoal(Conditioned)
+    assert tune(fast, "onnxruntime")["onnxruntime"].parts == ["model"]
+    for prompt in ("a", "longer", "a"):
+        assert np.abs(fast.infer(1, prompt) - plain.infer(1, prompt)).max() < 1e-5
+
+
+@pytest.mark.slow
+def test_other_shapes_are_converted_too_and_past_the_limit_they_are_counted(monkeypatch):
+    monkeypatch.setattr("vlaprof.servers.speedups.runtimes._MOST_SHAPES", 2)
+    fast = Policy(Model)
+    effect = tune(fast, "openvino")["openvino"]
+    assert largest_error(Model, fast, [(1, "a", 64), (1, "a", 8)]) < 1e-5 and effect.count_plain_calls() == 0
+    assert largest_error(Model, fast, [(1, "a", 9)]) == 0 and effect.count_plain_calls() == 1
+    assert sys.modules["openvino_telemetry"] is None
+
+
+class Doubles(Model):
+    def forward(self, tokens, prompt):
+        return 1.01 * super().forward(tokens, prompt)
+
+
+@pytest.mark.slow
+def test_an_export_is_used_again_only_for_the_same_weights_and_code():
+    def exports():
+        return {(file, file.stat().st_mtime_ns) for file in compiled_models_folder().glob("*/model.onnx")}
+
+    tune(Policy(Model), "onnxruntime")
+    first = exports()
+    tune(Policy(Model), "openvino")
+    assert len(first) == 1 and exports() == first
+
+    other_code = Policy(Doubles)
+    tune(other_code, "onnxruntime")
+    assert largest_error(Doubles, other_code, [(1,)]) < 1e-5
+
+    retrained = Policy(Model)
+    retrained.model.head[2].bias += 0.001
+    tune(retrained, "onnxruntime")
+    assert len(exports()) == 2
+
+
+class WithTorchsTransformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(1, 4, 3, padding=1)
+        self.layer = nn.TransformerEncoderLayer(128, 4, 256, batch_first=True)
+
+    def forward(self, tokens, prompt):
+        return self.layer(self.stem(tokens[None, None])[0])
+
+
+@pytest.mark.parametrize(
+    ("speedups", "least", "most"),
+    [
+        (["channels_last"], 0, 1e-5),
+        (["bf16", "channels_last"], 1e-4, 0.1),
+        pytest.param(["int8"], 1e-4, 0.1, marks=pytest.mark.slow),
+        pytest.param(["onnxruntime"], 0, 1e-5, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_the_actions_move_by_rounding_alone_and_stay_fp32(speedups, least, most):
+    fast = Policy(WithTorchsTransformer)
+    assert [effect.parts for effect in tune(fast, *speedups).values()] == [["model"]] * len(speedups)
+    assert least <= largest_error(WithTorchsTransformer, fast, [(1,), (2,)]) <= most
+    assert fast.infer(1).dtype == np.float32
+
+
+class InBf16(Model):
+    def __init__(self):
+        super().__init__()
+        self.bfloat16()
+
+    def forward(self, tokens, prompt):
+        return super().forward(tokens.to(self.head[0].weight.dtype), prompt).float()
+
+
+@pytest.mark.parametrize("speedup", ["fp32", pytest.param("onnxruntime", marks=pytest.mark.slow)])
+def test_a_model_in_bf16_can_be_run_in_fp32(speedup):
+    fast = Policy(InBf16)
+    tune(fast, speedup)
+    assert 0 < largest_error(InBf16, fast, [(1,)]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "speedup", "reason"),
+    [
+        (Model, "channels_last", "no 2D convolution"),
+        (Model, "fp32", "no 16-bit weights"),
+        (InBf16, "bf16", "no fp32 weights"),
+    ],
+)
+def test_a_speedup_with_nothing_to_change_is_an_error(kind, speedup, reason):
+    with pytest.raises(SpeedupError, match=reason) as caught:
+        tune(Policy(kind), speedup)
+    assert caught.value.speedup == speedup
+
+
+def test_every_named_speedup_has_a_function():
+    for name in SPEEDUPS:
+        assert callable(function_for(name))
+
+
+def test_the_reads_and_masks_that_a_graph_assumes_are_checked():
+    """The CPU stands in for the GPU."""
+    from vlaprof.servers.speedups.host_traffic import HostTraffic
+
+    def part(values, mask):
+        result = values[mask] * torch.tensor(2.0)
+        result[[0]] = 1
+        return result if values.sum() > 0 else -result
+
+    values, mask = torch.arange(4.0), torch.tensor([True, False, True, True])
+    traffic = HostTraffic("cpu")
+    with traffic.learning():
+        part(values, mask)
+    for arguments, holds in [((values + 1, mask), True), ((-values, mask), False), ((values, mask.roll(1)), False)]:
+        with traffic.repeating():
+            result = part(*arguments)
+        assert bool(traffic.assumptions_hold()) is holds
+        assert torch.equal(result, part(*arguments)) is holds
+
+
+TORCH_POLICY = textwrap.dedent("""
+    import torch
+    from safetensors.torch import load_file
+
+    torch.set_num_threads(3)
+    model = torch.nn.Sequential(torch.nn.Linear(224, 512), torch.nn.GELU(), torch.nn.Linear(512, 7))
+    model.load_state_dict(load_file("weights.safetensors"))
+
+    class Policy:
+        def infer(self, observation):
+            return model(torch.from_numpy(observation["images"]["head"][:8, :, 0]) / 255).numpy()
+
+    def load(settings):
+        return Policy()
+""")
+
+
+def write_torch_policy():
+    from safetensors.torch import save_file
+
+    save_file(nn.Sequential(nn.Linear(224, 512), nn.GELU(), nn.Linear(512, 7)).state_dict(), "weights.safetensors")
+    Path("policy.py").write_text(TORCH_POLICY)
+    return os.path.getsize("weights.safetensors") / 1e9  # noqa: PTH202
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("speedups", ["openvino", "malloc,bf16,compile", "int8"])
+def test_a_record_has_the_speedups_and_the_same_w(speedups):
+    weights_gb = write_torch_policy()
+    launches = 2 if speedups == "openvino" else 1
+    flags = ["--speedups", speedups, "--threads", 1, "--launches", launches, "--breakdown", "--json"]
+    record = vlaprof("run", "policy.py", *QUICK, *flags).json
+    assert record["summary"]["weights_gb"] == weights_gb
+    assert [each["name"] for each in record["server"]["speedups"]] == speedups.split(",")
+    assert record["server"]["speedups"][-1]["parts"] == ["model"]
+    assert record["runtime_settings"]["torch_threads"] == record["workload"]["threads"] == 1
+    assert record["breakdown"]["parts"]
+
+
+@pytest.mark.slow
+def test_a_compiler_that_is_turned_off_is_noticed():
+    write_torch_policy()
+    result = vlaprof("run", "policy.py", *QUICK, "--speedups", "compile", env={"TORCHDYNAMO_DISABLE": "1"})
+    assert result.code == 3 and "compile cannot be used: torch.compile found nothing" in result.text
+
+
+@pytest.mark.parametrize(
+    ("speedups", "code", "words"),
+    [
+        ("bf16", 3, "bf16 cannot be used: the policy does not use torch"),
+        ("cuda_graphs", 3, "it is for a GPU"),
+        ("openvino,compile", 2, "compile and openvino cannot be combined"),
+        ("open-vino", 2, "did you mean 'openvino'"),
+    ],
+)
+def test_a_speedup_that_cannot_apply_is_never_a_quiet_plain_run(speedups, code, words):
+    result = vlaprof("run", write_policy(), *QUICK, "--speedups", speedups)
+    assert (result.code, words in result.text) == (code, True), result.text
