@@ -68,7 +68,7 @@ class SiteFinder:
                     self.compiled_paths.add(site.path)
                 elif type(value) is MethodType:
                     # A method that was kept under another name is timed as the original.
-                    original = found.get((id(value.__self__), value.__name__))
+                    original = found.get((id(value.__self__), getattr(value, "__name__", "")))
                     if original:
                         found[id(named.thing), attribute] = Site(named.thing, attribute, original.path, original.kind)
         return list(found.values())

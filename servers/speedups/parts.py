@@ -13,7 +13,7 @@ from vlaprof.servers.speedups.subject import Effect, Subject, UnsuitableError
 _LEAST_SHARE = 0.02
 _LEAST_SHARE_OF_ONE_LAYER = 0.05
 _LEAST_CALLS_IN_A_LOOP = 4
-_LEAST_SHARE_OF_A_LOOP = 0.2
+_LEAST_SHARE_OF_A_LOOP = 0.05
 
 
 class Replacement(Protocol):
@@ -110,10 +110,12 @@ def refuse_state(part: Observed) -> None:
 
 def refuse_a_loop(part: Observed) -> None:
     """A compiler would unroll a sampler's loop, and take as many times longer for the same gain."""
-    for inner in part.descendants():
-        is_repeated = inner.calls >= _LEAST_CALLS_IN_A_LOOP * part.calls
-        if is_repeated and inner.time_s >= _LEAST_SHARE_OF_A_LOOP * part.time_s and inner.children:
-            raise UnsuitableError(f"it calls {inner.site.path} in a loop")
+    layers = [inner for inner in part.descendants() if inner.site.kind == "module" and not inner.children]
+    layers = [layer for layer in layers if list(layer.site.holder.parameters())]
+    repeated = [layer for layer in layers if layer.calls >= _LEAST_CALLS_IN_A_LOOP * part.calls]
+    repeated_s = sum(layer.time_s for layer in repeated)
+    if repeated_s > _LEAST_SHARE_OF_A_LOOP * sum(layer.time_s for layer in layers):
+        raise UnsuitableError("it runs the same layers in a loop")
 
 
 def in_few_words(error: BaseException) -> str:
