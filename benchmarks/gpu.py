@@ -11,10 +11,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from card import features, reference, truth
+from card import features, optimize, reference, truth
 from card.harness import run_part
 
-PARTS = {"truth": truth.CASES, "features": features.CASES, "reference": reference.CASES}
+PARTS = {"truth": truth.CASES, "features": features.CASES, "reference": reference.CASES, "optimize": optimize.CASES}
 
 
 def main():

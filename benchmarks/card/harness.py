@@ -32,6 +32,7 @@ class Bench:
 
     device: str
     folder: Path
+    scratch: Path
     environment: dict[str, str]
     deadline_s: float
     figures: dict = field(default_factory=dict)
@@ -118,7 +119,7 @@ def run_part(part, cases, device, wheel_folders, out, max_time_s):
         for case in cases:
             folder = kept / case.__name__
             folder.mkdir(parents=True, exist_ok=True)
-            result = run_case(case, Bench(device, folder, environment, deadline_s))
+            result = run_case(case, Bench(device, folder, Path(scratch, "scratch"), environment, deadline_s))
             print(json.dumps(result), flush=True)
             results.append(result)
             # Packed after every case, so that a machine which is taken away loses only one.
