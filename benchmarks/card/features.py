@@ -23,15 +23,23 @@ def known_policy(bench, length_ms):
 
 def breakdown(bench):
     record = bench.vlaprof("run", "demo", "--option", demo_size(bench, "3b"), "--breakdown", *SHORT_RUN, limit_s=150)
-    summary = note_the_headline(bench, record)
+    note_the_headline(bench, record)
     found = record["breakdown"]
     bench.figures.update({key: found[key] for key in ("request_ms", "lower_bound_ms", "notes")})
     expect(found["parts"], "The breakdown has no parts.")
-    expect(0 < found["lower_bound_ms"] < summary["latency_p95_ms"], "The lower bound is not below L95.")
+    # Both figures are cut off at the median request, so one that was too high shows as equal to it.
+    median_ms = found["unprofiled_ms"]
+    expect(0 < (found["lower_bound_ms"] or 0) < median_ms, "The lower bound is absent, or not below the median.")
     if bench.is_gpu:
-        gpu = found["gpu"]
-        bench.figures.update({key: gpu[key] for key in ("kernels", "busy_ms", "idle_share")})
-        expect(0 < gpu["busy_ms"] < summary["latency_p95_ms"], "The GPU was busy for longer than a request.")
+        gpu = note_the_gpus_activity(bench, found)
+        expect(0 < gpu["busy_ms"] < median_ms, "The GPU was busy for a whole request, or longer.")
+
+
+def note_the_gpus_activity(bench, found):
+    gpu = found["gpu"]
+    expect(gpu, f"The breakdown has no kernels. Its notes are: {' '.join(found['notes'])}")
+    bench.figures.update({key: gpu[key] for key in ("kernels", "graph_launches", "busy_ms", "idle_share")})
+    return gpu
 
 
 def ab_with_a_known_change(bench):
@@ -125,8 +133,7 @@ def compiled_with_cuda_graphs(bench):
     bench.figures["first_request_ms"] = record["samples"]["launches"][0]["first_request_ms"]
     expect(max(record["samples"]["request_ms"]) < 1000, "It compiled during the timed requests.")
     if bench.is_gpu:
-        gpu = record["breakdown"]["gpu"]
-        bench.figures.update({key: gpu[key] for key in ("kernels", "graph_launches", "busy_ms")})
+        gpu = note_the_gpus_activity(bench, record["breakdown"])
         expect(gpu["graph_launches"] >= 1, "The breakdown saw no CUDA graph.")
 
 

@@ -150,17 +150,20 @@ class MessageApi(Api):
         return Reply(numeric(answer.actions), len(payload), stage_ms)
 
 
-def camera_slots(protocol: Protocol, keys: Sequence[str], words: str = "") -> Template:
+def camera_slots(
+    protocol: Protocol, keys: Sequence[str], words: str = "", renamed: Mapping[str, str] | None = None
+) -> Template:
     """Gives each camera one of the server's keys: the key of its own name, or else the next free one.
 
-    `words` are added to each slot, such as `chw`.
+    `words` are added to each slot, such as `chw`. `renamed` has the server's name for a camera, where it differs.
     """
     cameras = list(protocol.cameras or {})
     if len(cameras) > len(keys):
         raise InputError(f"This server has {len(keys)} cameras ({', '.join(keys)}). For more, write a layout.")
-    free_keys = [key for key in keys if key not in cameras]
+    names = {camera: (renamed or {}).get(camera, camera) for camera in cameras}
+    free_keys = [key for key in keys if key not in names.values()]
     slots: Template = {}
-    for camera in cameras:
-        key = camera if camera in keys else free_keys.pop(0)
+    for camera, name in names.items():
+        key = name if name in keys else free_keys.pop(0)
         slots[key] = f"$image {camera} {words}".strip()
     return slots

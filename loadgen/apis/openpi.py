@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -33,6 +33,7 @@ _VLLM_PI0_IMAGE_KEYS = (
     "observation.images.right_wrist_0_rgb",
 )
 _DEFAULT_STATE_DIM = 14
+_EXTERIOR_CAMERA = re.compile(r"exterior_image_(?P<number>\d)_(?P<side>left|right)")
 
 
 class OpenPi(MessageApi):
@@ -163,7 +164,8 @@ class OpenPi(MessageApi):
             images = camera_slots(protocol, _ALOHA_CAMERAS, "chw")
             return {"images": images, "state": "$state", "prompt": "$instruction"}
         keys_by_camera = {_camera_name(key): key for key in keys}
-        slots = camera_slots(protocol, list(keys_by_camera))
+        renamed = _renumbered_exterior_cameras(protocol.cameras or {}, keys_by_camera)
+        slots = camera_slots(protocol, list(keys_by_camera), renamed=renamed)
         images = {keys_by_camera[name]: slot for name, slot in slots.items()}
         if self._is_sglang:
             return {"images": images, "state": "$state", "prompt": "$instruction"}
@@ -197,6 +199,18 @@ def _layout_by_names(protocol: Protocol) -> Template:
         "arrays": {name: f"$array {name}" for name in protocol.arrays or {}},
         "prompt": "$instruction",
     }
+
+
+def _renumbered_exterior_cameras(cameras: Collection[str], servers_cameras: Collection[str]) -> dict[str, str]:
+    """DROID counts them from 1 and RoboArena from 0. Matched by name, the first would be sent as the second."""
+    ours = [match for match in map(_EXTERIOR_CAMERA.fullmatch, cameras) if match]
+    theirs = [match for match in map(_EXTERIOR_CAMERA.fullmatch, servers_cameras) if match]
+    our_numbers = {match["number"] for match in ours}
+    their_numbers = {match["number"] for match in theirs}
+    if our_numbers <= their_numbers or len(our_numbers) > len(their_numbers):
+        return {}
+    new_numbers = dict(zip(sorted(our_numbers), sorted(their_numbers), strict=False))
+    return {match[0]: f"exterior_image_{new_numbers[match['number']]}_{match['side']}" for match in ours}
 
 
 def _camera_name(image_key: str) -> str:

@@ -243,7 +243,8 @@ def _pauses_case(run: _Run) -> Case:
     memory = samples.launches[0].memory if samples.launches else None
     after_a_reading = set(memory.after_requests) if memory else set()
     others_ms = [ms for index, ms in enumerate(samples.request_ms) if index not in after_a_reading]
-    truth_ms = percentile(others_ms, 95) if others_ms else None
+    # If it is unknown when the readings were taken, the truth would be L95 itself and the case could not fail.
+    truth_ms = percentile(others_ms, 95) if after_a_reading and others_ms else None
     tolerance_ms = max(0.3, 0.03 * (truth_ms or 0))
     return _judge(
         "own_pauses",

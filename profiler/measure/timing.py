@@ -1,6 +1,7 @@
 """The timed part of a launch. Memory and the sensors are read between its requests."""
 
 import math
+from collections.abc import Sequence
 from itertools import islice
 
 from vlaprof.loadgen.sender import Sample
@@ -44,8 +45,7 @@ class Timing:
         self._stream = source.samples(requests, seed=request.number)
         self._last_reading_s = source.sender.clock.now_s()
         self._last_progress_s = -math.inf
-        self._pauses_matter = _pauses_matter(server, source)
-        if self._pauses_matter and has_a_warmup:
+        if has_a_warmup and self._pauses_matter(source.sender.untimed[-1:]):
             # This one takes the cost of the pause for the first readings.
             source.sender.send_untimed()
 
@@ -78,13 +78,23 @@ class Timing:
     def _is_a_reading_due(self) -> bool:
         # Counted from the end, so that the last request is always followed by a reading.
         requests_left = self._requests - len(self.samples)
-        if self._pauses_matter:
+        if self._pauses_matter(self._latest_round_trips()):
             # Even a short launch has one in its middle, since growth shows only in three readings.
             stretches = max(2, self._requests // _REQUESTS_FOR_EACH_PAUSE)
             return requests_left % math.ceil(self._requests / stretches) == 0
         if self._source.sender.clock.now_s() - self._last_reading_s >= _READING_INTERVAL_S:
             return True
         return requests_left % math.ceil(self._requests / _LEAST_READINGS) == 0
+
+    def _pauses_matter(self, latest: Sequence[Sample]) -> bool:
+        """Only the latest requests count, since a GPU's first one is often slow, however quick the policy is."""
+        # At a set rate, the device waits between requests anyway.
+        if not self._server.target.is_gpu or self._source.traffic.rate_hz is not None:
+            return False
+        return self._source.request_s(latest) < UNAFFECTED_BY_A_PAUSE_S
+
+    def _latest_round_trips(self) -> list[Sample]:
+        return [sample.sent.sample for sample in self.samples[-3:]]
 
     def _read(self) -> None:
         done = len(self.samples)
@@ -99,12 +109,5 @@ class Timing:
             return
         self._last_progress_s = now_s
         requests_left = self._requests * (1 + self._request.launches_to_come) - done
-        request_s = self._source.request_s([sample.sent.sample for sample in self.samples[-3:]])
+        request_s = self._source.request_s(self._latest_round_trips())
         self._request.progress.advance(done, self._requests, requests_left * request_s)
-
-
-def _pauses_matter(server: Server, source: Source) -> bool:
-    """At a set rate, the device waits between requests anyway."""
-    if not server.target.is_gpu or source.traffic.rate_hz is not None:
-        return False
-    return source.request_s(source.sender.untimed) < UNAFFECTED_BY_A_PAUSE_S

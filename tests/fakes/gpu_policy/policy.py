@@ -23,6 +23,7 @@ class TorchPolicy:
         self.cuda.reserved_peak = self.cuda.reserved = self.cuda.reserved + self.size("load_slack")
         self.cuda.on_second_gpu = self.size("second_gpu")
         self.cuda.report()
+        self.tally = Path(options.get("tally", os.devnull)).open("wb", buffering=0)  # noqa: SIM115
         if "device_map" in options:
             sys.modules["accelerate"], self.model = SimpleNamespace(), torch.nn.Module()
             self.model.hf_device_map = {"vision": 0, "language": options["device_map"]}
@@ -37,6 +38,7 @@ class TorchPolicy:
     def infer(self, observation):
         started_s = time.perf_counter()
         self.requests += 1
+        self.tally.write(b".")
         self.cuda.keep_a_workspace()
         self.use(self.size("activations", 0.5))
         if self.requests == SPIKE_AT_REQUEST and "torch_spike" in self.options:
@@ -49,6 +51,8 @@ class TorchPolicy:
                 time.sleep(0.1)
         self.cuda.busy_until_s = time.perf_counter() + float(self.options.get("kernel_s", 0))
         time.sleep(float(self.options.get("sleep_s", 0)))
+        if self.requests == 1:
+            time.sleep(float(self.options.get("first_request_s", 0)))
         if "spans" in self.options:
             with Path(self.options["spans"]).open("a") as spans:
                 print(started_s, time.perf_counter(), file=spans)

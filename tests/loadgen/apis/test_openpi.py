@@ -12,6 +12,7 @@ from vlaprof.common.errors import ConnectionLostError, InputError
 from vlaprof.loadgen import channels
 from vlaprof.loadgen.apis.openpi import OpenPi, VllmOmni
 from vlaprof.loadgen.endpoint import Endpoint
+from vlaprof.protocols.protocol import Camera, Protocol
 
 
 @pytest.mark.parametrize(("keep_alive_s", "survives"), [(0.05, True), (60, False)])
@@ -51,6 +52,28 @@ def test_roboarenas_cameras_count_from_0(options, numbers):
         api.connect(10)
         keys = [key for key in api.default_layout(api.default_inputs()) if "exterior" in key]
     assert keys == [f"observation/exterior_image_{number}_left" for number in numbers]
+
+
+@pytest.mark.parametrize(
+    ("options", "stereo", "sent_as"),
+    [
+        ({}, False, {"1_left": "0_left", "2_left": "1_left"}),
+        ({}, False, {"2_left": "1_left", "1_left": "0_left"}),
+        ({}, False, {"1_left": "1_left", "0_left": "0_left"}),
+        ({}, False, {"1_left": "1_left"}),
+        ({}, True, {"1_left": "0_left", "2_left": "1_left", "1_right": "0_right", "2_right": "1_right"}),
+        ({"first_camera": "1"}, False, {"0_left": "1_left", "1_left": "2_left"}),
+        ({"first_camera": "1"}, False, {"2_left": "2_left", "1_left": "1_left"}),
+    ],
+)
+def test_exterior_cameras_keep_their_order_whichever_number_they_count_from(options, stereo, sent_as):
+    api = OpenPi("127.0.0.1:8000", options)
+    api.metadata = {"n_external_cameras": 2, "needs_wrist_camera": True, "needs_stereo_camera": stereo}
+    keys = {f"exterior_image_{ours}": f"exterior_image_{theirs}" for ours, theirs in sent_as.items()}
+    keys["wrist_image_left"] = "wrist_image_left"
+    layout = api.default_layout(Protocol(cameras=dict.fromkeys(keys, Camera(height=8, width=8))))
+    images = {key: slot for key, slot in layout.items() if "image" in key}
+    assert images == {f"observation/{key}": f"$image {camera}" for camera, key in keys.items()}
 
 
 def test_another_first_camera_is_refused():
