@@ -69,6 +69,12 @@ def load(settings):
     return TorchPolicy(settings.options)
 
 
+def spared_the_probes(settings):
+    policy = TorchPolicy(settings.options)
+    policy.describe = lambda: {"action_queue": False}
+    return policy
+
+
 def sees_both_gpus(settings):
     os.environ["CUDA_VISIBLE_DEVICES"] = "0,1"
     return TorchPolicy(settings.options)

@@ -28,7 +28,8 @@ def measure(install_driver, monkeypatch):
 
     def measure(requests, warmup=2, rate=None, **options):
         options["tally"] = str(tally)
-        outcome = run(policy=str(POLICY), requests=requests, warmup=warmup, rate=rate, launches=1, options=options)
+        policy = f"{POLICY}:spared_the_probes"
+        outcome = run(policy=policy, requests=requests, warmup=warmup, rate=rate, launches=1, options=options)
         assert outcome.exit_code == 0
         (launch,) = outcome.record.samples.launches
         assert len(launch.memory.held_bytes) >= 3 and requests in launch.memory.after_requests
