@@ -10,10 +10,12 @@ import pytest
 
 from tests.fakes.driver import Card
 from tests.fakes.gpu_run import POLICY
+from tests.records import make_record
 from tests.support import ROOT, vlaprof
 from vlaprof.profiler.drivers import selftest
 from vlaprof.profiler.measure.memory.attribution import attribute, polled_share_bytes
 from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.store import read_record
 
 EXACT = {"known_weights", "known_allocation", "load_peak", "brief_spike"}
@@ -60,6 +62,21 @@ def test_a_policy_that_cannot_use_the_gpu_fails_every_case_with_the_cause(instal
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     for case in selftest.selftest("auto", None, None, Progress()).cases:
         assert case.status == "fail" and "no torch here" in case.detail
+
+
+@pytest.mark.parametrize(
+    ("after_requests", "truth_ms", "status"),
+    [([0, 50, 100], 10, "pass"), (range(0, 100, 10), 10, "fail"), ([], None, "fail")],
+    ids=["few readings", "readings that set L95", "readings at unknown places"],
+)
+def test_the_case_of_our_own_pauses_can_fail(after_requests, truth_ms, status):
+    request_ms = [20 if index in after_requests else 10 for index in range(100)]
+    memory = MemorySpan()
+    if after_requests:
+        held_bytes = [1] * len(after_requests)
+        memory = MemorySpan(method="nvml_process", held_bytes=held_bytes, after_requests=list(after_requests))
+    case = selftest._pauses_case(selftest._Run(make_record(request_ms, launch={"memory": memory}), own_ms=[]))
+    assert (case.truth, case.status) == (truth_ms, status)
 
 
 def test_the_gpu_tests_are_collected_without_the_other_tests_needs():
