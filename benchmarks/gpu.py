@@ -2,9 +2,9 @@
 
 python benchmarks/gpu.py PART --out DIR [--wheels DIR] [--device cpu] [--only CASE]
 
-Each part ends within 8 minutes, goes on after a case that fails, and leaves DIR/PART.tar.gz. That holds results.json
-and every case's log, records, raw readings and traces. It exits with 1 unless every case passed. With `--device cpu`
-the policies are small, so that a part can be rehearsed without a card.
+Each part ends within 8 minutes, goes on after a case that fails, and leaves DIR/PART.tar.gz, or PART-2.tar.gz
+and so on. That holds results.json and every case's log, records, raw readings and traces. It exits with 1 unless every
+case passed. With `--device cpu` the policies are small, to rehearse a part without a card.
 """
 
 import argparse

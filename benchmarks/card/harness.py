@@ -111,10 +111,12 @@ def note_the_headline(bench, record):
 def run_part(part, cases, device, wheel_folders, out, max_time_s):
     """Returns whether every case passed."""
     deadline_s = time.monotonic() + max_time_s - TIME_TO_CLEAN_UP_S
-    out.mkdir(parents=True, exist_ok=True)
+    archive = unused_archive(out, part)
+    heading = {"command": shlex.join(sys.argv), "device": device, "began": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         environment = prepare_the_environment(Path(scratch), wheel_folders)
+        require_vlaprof_and_the_device(environment, device)
         kept = Path(scratch, part)
         for case in cases:
             folder = kept / case.__name__
@@ -122,11 +124,41 @@ def run_part(part, cases, device, wheel_folders, out, max_time_s):
             result = run_case(case, Bench(device, folder, Path(scratch, "scratch"), environment, deadline_s))
             print(json.dumps(result), flush=True)
             results.append(result)
+            not_run = [each.__name__ for each in cases[len(results) :]]
             # Packed after every case, so that a machine which is taken away loses only one.
-            pack(kept, results, out / f"{part}.tar.gz")
+            pack(kept, {**heading, "cases": results, "not_run": not_run}, archive)
+            if result["status"] == "interrupted":
+                break
     passed = sum(result["status"] == "passed" for result in results)
-    print(f"{passed} of {len(results)} cases passed. Everything is in {out / part}.tar.gz.")
-    return passed == len(results)
+    rehearsal = " in a rehearsal without a card" if device == "cpu" else ""
+    print(f"{passed} of {len(cases)} cases passed{rehearsal}. Everything is in {archive}.")
+    return passed == len(cases)
+
+
+def unused_archive(out, part):
+    """A second try must not replace what the first one measured."""
+    out.mkdir(parents=True, exist_ok=True)
+    archive = out / f"{part}.tar.gz"
+    number = 1
+    while archive.exists():
+        number += 1
+        archive = out / f"{part}-{number}.tar.gz"
+    return archive
+
+
+def require_vlaprof_and_the_device(environment, device):
+    program = (
+        "import sys, vlaprof.profiler.cli.app, vlaprof.servers.app\n"
+        "from vlaprof.profiler.measure.devices.selection import open_target\n"
+        "with open_target(sys.argv[1]): pass"
+    )
+    tried = subprocess.run([sys.executable, "-c", program, device], env=environment, capture_output=True, text=True)
+    if tried.returncode == 0:
+        return
+    problem = tried.stderr.splitlines()[-1]
+    if problem.startswith("ModuleNotFoundError"):
+        problem += ". Bring the packages as wheels, and add --wheels FOLDER; docs/development.md says how."
+    raise SystemExit(f"No case was run. {problem}")
 
 
 def prepare_the_environment(scratch, wheel_folders):
@@ -154,12 +186,14 @@ def run_case(case, bench):
         case(bench)
     except CaseError as error:
         result.update(status="failed", problem=str(error))
+    except KeyboardInterrupt:
+        result.update(status="interrupted")
     except Exception:
         result.update(status="failed", problem=traceback.format_exc(limit=-2))
     return {**result, "time_s": round(time.monotonic() - began_s, 1), "figures": bench.figures}
 
 
-def pack(folder, results, archive):
+def pack(folder, report, archive):
     """The largest files are left out if the archive would be too large, and results.json names them."""
     files = [path for path in folder.glob("*/**/*") if path.is_file()]
     packed_bytes = {path: len(zlib.compress(path.read_bytes(), 1)) for path in files}
@@ -168,7 +202,7 @@ def pack(folder, results, archive):
     while sum(packed_bytes[path] for path in files) > MOST_ARCHIVE_BYTES:
         left_out.append(str(files.pop().relative_to(folder)))
     index = folder / "results.json"
-    index.write_text(json.dumps({"cases": results, "left_out": left_out}, indent=1))
+    index.write_text(json.dumps({**report, "left_out": left_out}, indent=1))
     with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
         for path in [index, *sorted(files)]:
             tar.add(path, path.relative_to(folder.parent))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vlaprof.profiler.record import figures
-from vlaprof.protocols.breakdown import Breakdown, GpuActivity, MemoryShare, ModuleTime, Operator, Part
+from vlaprof.protocols.breakdown import Breakdown, GpuActivity, MemoryShare, ModuleTime, Operator
 
 Rows = list[list[str]]
 _KINDS = {
@@ -37,10 +37,10 @@ def _in_units_of(unit: float, value: float | None) -> str:
     return number(None if value is None else value / unit)
 
 
-def _time(row: Part | ModuleTime) -> str:
-    if row.calls > 1:
-        return f"{row.calls:g} × {number(row.ms / row.calls)}"
-    return number(row.ms)
+def _by_call(calls: float, total_ms: float | None) -> str:
+    if calls > 1 and total_ms is not None:
+        return f"{calls:g} × {number(total_ms / calls)}"
+    return number(total_ms)
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
@@ -74,7 +74,8 @@ def parts(breakdown: Breakdown) -> Rows:
     names = short_names([part.path for part in breakdown.parts])
     for name, part in zip(names, breakdown.parts, strict=True):
         work = [_in_units_of(1e9, part.flops), _in_units_of(1e6, part.bytes), part.bound or "–"]
-        rows.append([name, _time(part), f"{part.ms / whole_ms:.0%}", *work, number(part.lower_bound_ms)])
+        least = _by_call(part.calls, part.lower_bound_ms)
+        rows.append([name, _by_call(part.calls, part.ms), f"{part.ms / whole_ms:.0%}", *work, least])
     rest_ms = breakdown.between_parts_ms or 0
     rows.append(["everything else", number(rest_ms), f"{rest_ms / whole_ms:.0%}", "", "", "", ""])
     if any(part.bound for part in breakdown.parts):
@@ -87,7 +88,7 @@ def modules(breakdown: Breakdown) -> Rows:
     rows = [["Module, method or span", "ms", "total ms", "parameters, MB"]]
     for module in breakdown.modules:
         size_mb = number(module.parameter_bytes / 1e6) if module.parameter_bytes else ""
-        rows.append([_indented_name(module), _time(module), number(module.ms), size_mb])
+        rows.append([_indented_name(module), _by_call(module.calls, module.ms), number(module.ms), size_mb])
     rows.append(["outside any module", "", number(breakdown.outside_modules_ms), ""])
     return rows
 
