@@ -45,7 +45,7 @@ def describe_against_limit(actions: ActionDifference, limit: float) -> Message:
     ]
     if actions.noise_differs and actions.rmse > limit:
         sentences.append(describe_noise(actions))
-        sentences += _beyond_the_noise(actions, limit)
+        sentences += describe_beyond_the_noise(actions, limit)
     elif finding == "exceeds" and actions.resampling_rmse and not actions.new_resampling_rmse:
         sentences.append("Another seed moves the original's actions and not the other's, whose noise may be frozen.")
 
@@ -67,7 +67,7 @@ def describe_against_limit(actions: ActionDifference, limit: float) -> Message:
     return joined(sentences)
 
 
-def _beyond_the_noise(actions: ActionDifference, limit: float) -> list[str]:
+def describe_beyond_the_noise(actions: ActionDifference, limit: float) -> list[str]:
     beyond = actions.beyond_noise
     if beyond is None:
         return []

@@ -1,8 +1,6 @@
 """`ab`: measures fresh pairs of two policies until it can tell whether NEW is worse, or the time is up."""
 
-import secrets
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message, joined
@@ -12,42 +10,17 @@ from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.compare.verdict import judge_figures
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.pair import Contender, Pair, measure_pair
+from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
 from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
 from vlaprof.profiler.drivers.time_limit import TimeLimit
-from vlaprof.profiler.measure.evidence import Measurement
-from vlaprof.profiler.measure.launch import LaunchResult
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.signals import signals_held
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment
-from vlaprof.profiler.record.schema import OtherProcesses, Pairing
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.spec.rules import Rules
 
 DEFAULT_MAX_TIME_S = 180.0
-OLD, NEW = "OLD", "NEW"
-
-
-@dataclass(frozen=True)
-class _Pairs:
-    """Those that have been measured so far."""
-
-    id: str
-    pairs: tuple[Pair, ...] = ()
-
-    @property
-    def fit_together(self) -> bool:
-        return all(pair.together for pair in self.pairs)
-
-    def with_another(self, pair: Pair) -> "_Pairs":
-        return _Pairs(self.id, (*self.pairs, pair))
-
-    def launches(self, label: str) -> list[LaunchResult]:
-        return [pair.launches[label] for pair in self.pairs if label in pair.launches]
-
-    def measurement(self, label: str, others: OtherProcesses | None = None) -> Measurement:
-        return Measurement(self.launches(label), others, Pairing(id=self.id, together=self.fit_together))
 
 
 def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress: Progress, clock: Clock) -> Ending:
@@ -58,7 +31,7 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
         open_recording(order.baseline, deployments[0], of_both, progress, clock, OLD) as old,
         open_recording(order, deployments[1], of_both, progress, clock, NEW) as new,
     ):
-        measured = _Pairs(id=secrets.token_hex(8))
+        measured = Pairs()
         old_others = new_others = error = None
         try:
             with ExitStack() as devices:
@@ -69,7 +42,7 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
                 while True:
                     began_s = clock.now_s()
                     prefix = time_limit.announce(f"Pair {len(measured.pairs) + 1}")
-                    pair = _measure_the_next_pair(old, new, measured, order.rules, progress.prefixed(prefix))
+                    pair = measured.measure_the_next(old.subject, new.subject, order.rules, progress.prefixed(prefix))
                     measured = measured.with_another(pair)
                     pair.raise_if_cut_short()
                     if _is_enough(old, new, measured, order.rules, time_limit.allows_another_round(began_s)):
@@ -84,13 +57,7 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
     return _compare(old_ending, new_ending, order.rules)
 
 
-def _measure_the_next_pair(old: Recording, new: Recording, measured: _Pairs, rules: Rules, progress: Progress) -> Pair:
-    old_side = Contender(old.subject, measured.launches(OLD), is_old=True)
-    new_side = Contender(new.subject, measured.launches(NEW), is_old=False)
-    return measure_pair(old_side, new_side, measured.fit_together, rules, progress)
-
-
-def _is_enough(old: Recording, new: Recording, measured: _Pairs, rules: Rules, has_time_for_another: bool) -> bool:
+def _is_enough(old: Recording, new: Recording, measured: Pairs, rules: Rules, has_time_for_another: bool) -> bool:
     before = old.draft(measured.measurement(OLD))
     after = new.draft(measured.measurement(NEW))
     if before.summary.latency_p95_ms is None or after.summary.latency_p95_ms is None:

@@ -53,7 +53,9 @@ def open_recording(
     slot = RecordSlot.reserve(spec.out, heading.name, heading.created)
     progress.log(slot.log_path)
     log = PolicyLog(slot.log_path, secrets.options, secrets.texts)
-    subject = Subject(spec, deployment, inventory, declared_weights, log.stream, redactor, clock, label)
+    # The speed-ups leave a policy's noise as it is, and other steps may not.
+    shares_noise = order.search is not None and not order.search.try_steps
+    subject = Subject(spec, deployment, inventory, declared_weights, log.stream, redactor, clock, label, shares_noise)
     try:
         yield Recording(subject, heading, slot, log)
     except BaseException as error:

@@ -22,9 +22,18 @@ def usual_count(request_s: float) -> int:
 
 
 def sample_actions(
-    sender: Sender, seed: Callable[[int], None], can_reset: bool, count: int, advance: Callable[[int, int], None]
+    sender: Sender,
+    seed: Callable[[int], None],
+    can_reset: bool,
+    count: int,
+    expects_shared_noise: bool,
+    advance: Callable[[int, int], None],
 ) -> ActionSample:
-    """The figures have been read by now, so a failure here costs only the sample."""
+    """The figures have been read by now, so a failure here costs only the sample.
+
+    A whole pass under a second seed serves only to allow for noise that the other side does not share. Without it, such
+    noise counts as a difference.
+    """
     shape = sender.validator.shape or (0, 0)
     if shape[0] * shape[1] > _MOST_VALUES:
         return ActionSample(absent_reason=because(Absence.REPLY_TOO_LARGE_TO_KEEP, most_values=_MOST_VALUES))
@@ -50,8 +59,9 @@ def sample_actions(
         if np.array_equal(reseeded, seeded[:few]):
             repeats = True
         else:
-            reseeded += actions_for(range(few, count), _OTHER_SEED)
             repeats = _repeats(seeded[0], reseeded[0], again=actions_for(range(1), first_seed=0)[0])
+            if not (repeats and expects_shared_noise):
+                reseeded += actions_for(range(few, count), _OTHER_SEED)
     except PolicyError as error:
         return ActionSample(absent_reason=because(Absence.POLICY_FAILED_ON_THE_SAMPLE, error=str(error)))
     except InputError as error:

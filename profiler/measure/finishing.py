@@ -49,7 +49,9 @@ def look_into_the_policy(
     count = subject.spec.action_samples or usual_count(request_s)
     if subject.spec.action_samples:
         request.progress.phase(f"Keeping the actions for {count} observations")
-    actions = sample_actions(sender, server.seed, prepared.greeting.can_reset, count, request.progress.advance)
+    actions = sample_actions(
+        sender, server.seed, prepared.greeting.can_reset, count, subject.expects_shared_noise, request.progress.advance
+    )
     launch = replace(launch, actions=actions)
     if not subject.spec.breakdown:
         return launch

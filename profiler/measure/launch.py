@@ -36,6 +36,8 @@ class Subject:
     clock: Clock
     label: str = ""
     """Names the side of an `ab` in its faults."""
+    expects_shared_noise: bool = False
+    """Whether what it is compared with should draw the same noise from one seed."""
 
 
 @dataclass(frozen=True)

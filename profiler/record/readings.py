@@ -142,7 +142,7 @@ class ActionSample(MayBeAbsent):
     seeded: list[list[list[float]]] = []
     """By observation, action and dimension."""
     reseeded: list[list[list[float]]] = []
-    """The same under another seed. It ends after the first few if the seed made no difference to them."""
+    """The same under another seed. It ends after the first few unless noise may have to be allowed for."""
     repeats: bool = False
     """Whether the first seed, used again, gave the same actions."""
     observation_seed: int | None = None

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from vlaprof.common.messages import Message, message
-from vlaprof.profiler.compare.action_words import describe_noise, describe_observations, describe_the_worst
+from vlaprof.profiler.compare.action_words import (
+    describe_beyond_the_noise,
+    describe_noise,
+    describe_observations,
+    describe_the_worst,
+)
 from vlaprof.profiler.drivers.optimize.findings import name_of
 from vlaprof.profiler.drivers.optimize.judging import DEFAULT_ERROR_SHARE
 from vlaprof.profiler.drivers.optimize.result import BeforeAndAfter, Optimization, Status
@@ -58,6 +63,7 @@ def explanation(result: Optimization) -> list[str | Message]:
             sentences.append(describe_the_worst(actions))
         if actions.noise_differs:
             sentences.append(describe_noise(actions))
+            sentences += describe_beyond_the_noise(actions, result.max_action_error)
         if actions.against(result.max_action_error) == "too_few_observations":
             sentences.append("Those are too few observations to show that the actions are within their limit.")
     return [*sentences, _describe_the_limit(result)]

@@ -1,6 +1,5 @@
 """Holds the search's winner against the original, in the pairs of an `ab`."""
 
-import secrets
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -13,18 +12,16 @@ from vlaprof.profiler.drivers.optimize.alarm import OutOfTime, cut_after
 from vlaprof.profiler.drivers.optimize.findings import Loss, Outcome
 from vlaprof.profiler.drivers.optimize.judging import loss_by_the_actions, loss_by_the_record
 from vlaprof.profiler.drivers.optimize.schedule import Schedule
-from vlaprof.profiler.drivers.pair import Contender, Pair, measure_pair
+from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
 from vlaprof.profiler.drivers.recording import Recording, open_recording
-from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.own_server import own_deployment
 from vlaprof.profiler.measure.processes.signals import signals_held
 from vlaprof.profiler.measure.progress import Progress, duration
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import Interval, OtherProcesses, Pairing
+from vlaprof.profiler.record.schema import Interval, OtherProcesses
 from vlaprof.profiler.spec.rules import Rules
 
-OLD, NEW = "OLD", "NEW"
 _MOST_PAIRS = 8
 _NARROW_FACTOR = 1.08
 _RULES = Rules(stat="p50", vary=["all"])
@@ -92,41 +89,41 @@ class Confirmer:
             open_recording(old_order, old_deployment, *shared, OLD) as old,
             open_recording(new_order, new_deployment, *shared, NEW) as new,
         ):
-            sides = _Sides(old, new, secrets.token_hex(8), self.others)
-            pairs, confirmation = self._measure_pairs(sides, self.schedule.pair_hangs_after_s(outcome, length.requests))
+            hangs_after_s = self.schedule.pair_hangs_after_s(outcome, length.requests)
+            measured, confirmation = self._measure_pairs(old, new, hangs_after_s)
             with signals_held():
-                if not pairs:
+                if not measured.pairs:
                     old.abandon()
                     new.abandon()
                     return confirmation
-                old_ending = old.conclude(sides.measurement(pairs, OLD), None)
-                new_ending = new.conclude(sides.measurement(pairs, NEW), None)
+                old_ending = old.conclude(measured.measurement(OLD, self.others), None)
+                new_ending = new.conclude(measured.measurement(NEW, self.others), None)
         return replace(confirmation, old=old_ending, new=new_ending)
 
-    def _measure_pairs(self, sides: "_Sides", hangs_after_s: float) -> tuple[list[Pair], Confirmation]:
+    def _measure_pairs(self, old: Recording, new: Recording, hangs_after_s: float) -> tuple[Pairs, Confirmation]:
         """A pair that is cut short is dropped, and those before it still count."""
-        pairs: list[Pair] = []
+        measured = Pairs()
         confirmation = Confirmation()
         limit = self.schedule.limit
         try:
             while True:
                 began_s = limit.clock.now_s()
-                progress = self.progress.prefixed(limit.announce(f"Confirming, pair {len(pairs) + 1}"))
+                progress = self.progress.prefixed(limit.announce(f"Confirming, pair {len(measured.pairs) + 1}"))
                 with cut_after(min(self.schedule.left_s(), hangs_after_s)):
-                    pair = sides.measure_a_pair(pairs, progress)
+                    pair = measured.measure_the_next(old.subject, new.subject, _RULES, progress)
                 pair.raise_if_cut_short()
-                confirmation = self._judge(sides, [*pairs, pair])
-                pairs.append(pair)
+                confirmation = self._judge(old, new, measured.with_another(pair))
+                measured = measured.with_another(pair)
                 if confirmation.loss or self._is_enough(confirmation, limit.allows_another_round(began_s)):
                     break
         except KeyboardInterrupt as error:
             if isinstance(error, OutOfTime) and self.schedule.left_s() > 0:
                 reason = f"A pair of launches hung, and was cut after {duration(hangs_after_s)}."
-                return pairs, replace(confirmation, loss=Loss("failed", reason))
+                return measured, replace(confirmation, loss=Loss("failed", reason))
             confirmation = replace(confirmation, cut_by=error)
         except VlaprofError as error:
-            reason = printable(sides.new.subject.redactor.hide(str(error)))
-            return pairs, replace(confirmation, loss=Loss("failed", reason))
+            reason = printable(new.subject.redactor.hide(str(error)))
+            return measured, replace(confirmation, loss=Loss("failed", reason))
         has_had_its_chance = confirmation.pairs >= LEAST_PAIRS and (
             confirmation.cut_by is None or isinstance(confirmation.cut_by, OutOfTime)
         )
@@ -135,17 +132,17 @@ class Confirmer:
             low, high = confirmation.gain.interval
             reason = f"Its gain was {low:.2f}× to {high:.2f}×, which does not show that it is faster."
             confirmation = replace(confirmation, loss=Loss("not_faster", reason))
-        return pairs, confirmation
+        return measured, confirmation
 
-    def _judge(self, sides: "_Sides", pairs: list[Pair]) -> Confirmation:
-        before = sides.old.draft(sides.measurement(pairs, OLD))
-        after = sides.new.draft(sides.measurement(pairs, NEW))
+    def _judge(self, old: Recording, new: Recording, measured: Pairs) -> Confirmation:
+        before = old.draft(measured.measurement(OLD, self.others))
+        after = new.draft(measured.measurement(NEW, self.others))
         actions = action_difference(before, after)
         loss = loss_by_the_actions(actions, self.action_limit) or loss_by_the_record(after, self.order.spec)
         if loss is None and before.summary.latency_p95_ms is None:
             loss = loss_by_the_record(before, self.order.spec)
         return Confirmation(
-            pairs=len(pairs),
+            pairs=len(measured.pairs),
             gain=None if loss else Gain.of(before, after),
             actions=None if isinstance(actions, str) else actions,
             loss=loss,
@@ -161,20 +158,3 @@ class Confirmer:
         gain = confirmation.gain
         is_settled = gain.is_narrow and (gain.is_shown or gain.value <= 1)
         return is_settled or confirmation.pairs >= _MOST_PAIRS or not has_time_for_another
-
-
-@dataclass(frozen=True)
-class _Sides:
-    old: Recording
-    new: Recording
-    pairing_id: str
-    others: OtherProcesses | None
-
-    def measure_a_pair(self, earlier: list[Pair], progress: Progress) -> Pair:
-        old = Contender(self.old.subject, [pair.launches[OLD] for pair in earlier], is_old=True)
-        new = Contender(self.new.subject, [pair.launches[NEW] for pair in earlier], is_old=False)
-        return measure_pair(old, new, all(pair.together for pair in earlier), _RULES, progress)
-
-    def measurement(self, pairs: list[Pair], label: str) -> Measurement:
-        pairing = Pairing(id=self.pairing_id, together=all(pair.together for pair in pairs))
-        return Measurement([pair.launches[label] for pair in pairs], self.others, pairing)

@@ -34,8 +34,11 @@ class Candidate:
         return replace(self, speedups=self.speedups - set(names))
 
     def includes(self, other: "Candidate") -> bool:
-        """Whether it has all of the other's changes that can move the actions."""
-        return self.speedups >= other.speedups - set(HARMLESS) and other.steps in (None, self.steps)
+        """Whether the other has changes that can move the actions, and this has all of them."""
+        moving = other.speedups - set(HARMLESS)
+        if not moving and other.steps is None:
+            return False
+        return self.speedups >= moving and other.steps in (None, self.steps)
 
     def settings(self) -> dict[str, Any]:
         values = {"speedups": in_order(self.speedups), "threads": self.threads, "steps": self.steps}

@@ -4,6 +4,7 @@ from statistics import median
 
 import numpy as np
 
+from vlaprof.profiler.compare.action_words import describe_noise
 from vlaprof.profiler.compare.actions import ActionDifference
 from vlaprof.profiler.drivers.optimize.findings import Loss
 from vlaprof.profiler.measure.order import limits_of
@@ -29,13 +30,24 @@ def loss_by_the_actions(actions: ActionDifference | str, limit: float) -> Loss |
     finding = actions.against(limit)
     if finding == "exceeds":
         return Loss("actions_differ", f"Its actions differ by an RMSE of {actions.rmse:.3g}, over the limit.")
-    if finding == "too_much_noise":
-        return Loss(
-            "actions_differ",
-            f"Its actions could not be shown to be within the limit: they differ by an RMSE of {actions.rmse:.3g}, "
-            f"and another random draw alone moves them by {actions.resampling_rmse:.3g}.",
-        )
+    # `ab` passes a variant in which no difference shows. A search would find the one that hides best in the noise.
+    beyond = actions.beyond_noise
+    could_hide = finding == "within_noise" and beyond is not None and beyond.high > limit
+    if finding == "too_much_noise" or could_hide:
+        return Loss("actions_differ", _why_the_noise_is_too_much(actions))
     return None
+
+
+def _why_the_noise_is_too_much(actions: ActionDifference) -> str:
+    sentences = [
+        f"Its actions could not be shown to be within the limit: they differ by an RMSE of {number(actions.rmse)}.",
+        describe_noise(actions),
+    ]
+    if actions.beyond_noise:
+        sentences.append(f"A difference of up to {number(actions.beyond_noise.high)} could hide in that.")
+    if not actions.repeatable:
+        sentences.append("Draw the noise from torch's or NumPy's global generator, or raise the limit.")
+    return " ".join(sentences)
 
 
 def loss_by_the_record(record: Record, spec: Spec) -> Loss | None:

@@ -61,10 +61,10 @@ class Original:
 
     @property
     def action_s(self) -> float:
-        """What the actions for one observation cost. A policy that draws noise is asked twice."""
+        """What the actions for one observation cost. Some policies that draw noise are asked twice."""
         sample = self.launch.actions
-        draws_noise = sample is not None and sample.reseeded != sample.seeded[: len(sample.reseeded)]
-        return self.request_s * (2 if draws_noise else 1)
+        is_asked_twice = sample is not None and len(sample.reseeded) == len(sample.seeded)
+        return self.request_s * (2 if is_asked_twice else 1)
 
 
 class Bench:
@@ -85,7 +85,7 @@ class Bench:
         plan = self._session.prepare()
         prepared_s = self._clock.now_s()
         assert self._spec.action_samples
-        # A policy that draws noise is asked twice for each.
+        # A policy that draws noise may be asked twice for each.
         affordable = int(_ACTIONS_SHARE * total_s / (2 * plan.request_s))
         action_samples = min(self._spec.action_samples, max(_LEAST_ACTION_SAMPLES, affordable))
         launch = _read_out(self._session, plan, action_samples)
@@ -174,9 +174,9 @@ class Bench:
             session.server.rest()
             gains.append(self._originals_turn_s(original) / own_s)
             session.server.wake()
-            is_clear = min(gains) > gain_to_beat * _CLEAR_FACTOR or max(gains) * _CLEAR_FACTOR < gain_to_beat
-            has_used_its_time = self._clock.now_s() - began_s > _TURNS_S
             is_hopeless = max(gains) * _CLEAR_FACTOR < gain_to_beat
+            is_clear = min(gains) > gain_to_beat * _CLEAR_FACTOR
+            has_used_its_time = self._clock.now_s() - began_s > _TURNS_S
             if len(gains) >= _LEAST_ROUNDS and is_hopeless:
                 break
             if has_used_its_time and len(gains) >= (_LEAST_ROUNDS + 1 if is_clear else _ROUNDS_ALWAYS_AFFORDED):
