@@ -87,6 +87,7 @@ class PolicyRunner:
             self._spec.device,
             answer=lambda: self._run_the_stages(copy.deepcopy(observation)),
             reset=self._policy.reset if self.status.can_reset else lambda: None,
+            instruction=observation["instruction"],
         )
         self._effects = apply_speedups(loaded, self._spec.tuning)
 

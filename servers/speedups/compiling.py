@@ -8,7 +8,7 @@ import torch._inductor.config
 from torch.overrides import wrap_torch_function
 
 from vlaprof.servers.speedups.observing import Function, Observed
-from vlaprof.servers.speedups.parts import refuse_a_loop, refuse_state, replace_parts
+from vlaprof.servers.speedups.parts import refuse_a_loop, refuse_what_varies, replace_parts
 from vlaprof.servers.speedups.subject import Effect, Subject, UnsuitableError
 
 # Layers of one class share torch's count, and past it they would quietly run uncompiled.
@@ -54,7 +54,7 @@ def use_compile(subject: Subject) -> Effect:
     def replace(part: Observed) -> _Compiled:
         if subject.is_compiled_already(part.site):
             raise UnsuitableError("the policy has compiled it already")
-        refuse_state(part)
+        refuse_what_varies(part)
         refuse_a_loop(part)
         return _Compiled(backend)
 

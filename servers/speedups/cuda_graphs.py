@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ _MOST_SHAPES = 32
 def use_cuda_graphs(subject: Subject) -> Effect:
     # One stream serves all, because cuBLAS keeps a workspace for each stream.
     record = partial(_Graph, stream=torch.cuda.Stream())  # type: ignore[no-untyped-call]
-    return replace_parts(subject, lambda part: Replicas(subject, part, record, _MOST_SHAPES))
+    return replace_parts(subject, lambda part: Replicas(part, record, _MOST_SHAPES))
 
 
 class _Graph:
@@ -32,6 +33,8 @@ class _Graph:
         with (
             _without_cached_casts(),
             torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
+            # Transformers would take another, slower path than the one that was rehearsed, to avoid a read.
+            patch.object(torch.cuda, "is_current_stream_capturing", lambda: False),
             self._traffic.repeating(),
         ):
             self._outputs = example.function(*self._inputs)

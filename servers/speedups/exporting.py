@@ -1,25 +1,26 @@
 """Exports a part to ONNX in fp32, and keeps the file for the next start."""
 
 import hashlib
+import io
+import logging
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from vlaprof.protocols.speedups import compiled_models_folder
+from vlaprof.servers.speedups.hidden_inputs import bytes_of
 from vlaprof.servers.speedups.layers import HALF_DTYPES
-from vlaprof.servers.speedups.replicas import Example, are_close
+from vlaprof.servers.speedups.replicas import Example
 
 _MOST_CACHE_BYTES = 20 * 2**30
 _FILE_NAME = "model.onnx"
-_PROBE_NAME = "probe.npz"
-_ROUNDING = 2e-5
 
 
 class _AsModule(nn.Module):
@@ -44,35 +45,44 @@ def input_name(index: int) -> str:
 
 
 def exported_file(example: Example) -> Path:
-    folder = compiled_models_folder() / _fingerprint(example)
-    if folder.exists() and not _is_still_true(example, folder):
-        shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
-        _export(example, folder)
+    inputs = tuple(widened(tensor).contiguous() for tensor in example.inputs)
+    with _in_fp32(example.module), _quietly():
+        # Tracing by torch.export fails on a branch that depends on the data, where the older tracer would freeze it.
+        program = torch.export.export(_AsModule(example), inputs, strict=False)
+        folder = compiled_models_folder() / _fingerprint(program, inputs)
+        if not folder.exists():
+            _write(program, len(inputs), folder)
     folder.touch()
     _remove_the_least_used(folder)
     return folder / _FILE_NAME
 
 
-def _export(example: Example, folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    inputs = tuple(widened(tensor).contiguous() for tensor in example.inputs)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, _in_fp32(example.module):
+def _write(program: Any, input_count: int, folder: Path) -> None:
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         unfinished = Path(scratch, "unfinished")
         unfinished.mkdir()
-        # Tracing by torch.export fails on a branch that depends on the data, where the older tracer would freeze it.
-        program = torch.export.export(_AsModule(example), inputs, strict=False)
-        names = [input_name(index) for index in range(len(inputs))]
+        names = [input_name(index) for index in range(input_count)]
         # The exporter's optimiser takes minutes, and each runtime has its own.
         torch.onnx.export(
             program, (), unfinished / _FILE_NAME, input_names=names, dynamo=True, optimize=False, verbose=False
         )
-        probe = [_made_up_like(tensor) for tensor in inputs]
-        tensors = (*probe, *_AsModule(example)(*probe))
-        np.savez(unfinished / _PROBE_NAME, *(tensor.detach().numpy() for tensor in tensors))
         # Another server may have finished the same export first.
         with suppress(OSError):
             unfinished.rename(folder)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter prints whole graphs, and warnings that are meant for its own authors."""
+    was_disabled_up_to = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(was_disabled_up_to)
 
 
 @contextmanager
@@ -94,33 +104,16 @@ def _in_fp32(module: Any) -> Iterator[None]:
             tensor.data = data
 
 
-def _fingerprint(example: Example) -> str:
-    digest = hashlib.sha256(f"{torch.__version__} {example.name} {example.signature}".encode())
-    for tensor in (*example.module.parameters(), *example.module.buffers()):
-        digest.update(tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+def _fingerprint(program: Any, inputs: tuple[Tensor, ...]) -> str:
+    """Of the weights and the traced graph. Tracing at every start is what shows that the code is still the same."""
+    digest = hashlib.sha256(torch.__version__.encode())
+    for module in program.graph_module.modules():
+        digest.update(str(getattr(module, "graph", "")).encode())
+    digest.update(str([(tensor.shape, tensor.dtype) for tensor in inputs]).encode())
+    for tensor in (*program.state_dict.values(), *program.constants.values()):
+        digest.update(str(tensor.shape).encode())
+        digest.update(bytes_of(tensor).data)
     return digest.hexdigest()[:32]
-
-
-def _is_still_true(example: Example, folder: Path) -> bool:
-    """The same weights give another answer if the part's code or its settings have changed."""
-    with np.load(folder / _PROBE_NAME) as stored:
-        tensors = [torch.from_numpy(array) for array in stored.values()]
-    probe, earlier_answers = tensors[: len(example.inputs)], tensors[len(example.inputs) :]
-    with _in_fp32(example.module):
-        answers = _AsModule(example)(*probe)
-    if len(answers) != len(earlier_answers):
-        return False
-    return all(are_close(now, earlier, _ROUNDING) for now, earlier in zip(answers, earlier_answers, strict=True))
-
-
-def _made_up_like(tensor: Tensor) -> Tensor:
-    """So that no picture is kept. Tokens and masks cannot be made up, since most values would be out of range."""
-    generator = torch.Generator().manual_seed(0)
-    if tensor.is_floating_point():
-        return torch.rand(tensor.shape, generator=generator, dtype=tensor.dtype)
-    if tensor.dtype == torch.uint8:
-        return torch.randint(256, tensor.shape, generator=generator, dtype=tensor.dtype)
-    return tensor
 
 
 def _remove_the_least_used(in_use: Path) -> None:

@@ -56,7 +56,7 @@ class HostTraffic(TorchFunctionMode):
         self, function: Any, types: Any, arguments: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None
     ) -> Any:
         keywords = keywords or {}
-        # Transformers skips some reads while a graph is recorded, so each is known by its place and not by its turn.
+        # Each is known by its place in the code, so that a call which takes another path gets none of the wrong ones.
         caller = sys._getframe(1)
         self._place = (caller.f_code, caller.f_lineno, function)
         if function in _READS and self._is_on_the_device(arguments[0]):

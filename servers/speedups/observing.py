@@ -12,7 +12,7 @@ from vlaprof.servers.breakdown.naming import attributes_of
 from vlaprof.servers.breakdown.sites import Site
 from vlaprof.servers.runtime import started_torch_cuda
 from vlaprof.servers.speedups.arguments import Values
-from vlaprof.servers.speedups.module_state import changed_modules, states_of
+from vlaprof.servers.speedups.hidden_inputs import HiddenInputs
 
 Function = Callable[..., Any]
 
@@ -28,6 +28,7 @@ class Observed:
     foreign_type: str | None = None
     """The type of something that it took or returned which is neither a tensor nor a plain value."""
     output_dtypes: set[Any] = field(default_factory=set)
+    takes_the_instruction: bool = False
     keeps_state: bool = False
     children: list["Observed"] = field(default_factory=list)
 
@@ -62,7 +63,7 @@ def wrap(site: Site, call: Function) -> Callable[[], None]:
     return undo
 
 
-def observe(sites: Sequence[Site], modules: Sequence[Any], run_request: Callable[[], object]) -> Observed:
+def observe(sites: Sequence[Site], run_request: Callable[[], object], instruction: str) -> Observed:
     request = Observed(site=None)
     open_parts = [request]
     thread = threading.get_ident()
@@ -81,6 +82,8 @@ def observe(sites: Sequence[Site], modules: Sequence[Any], run_request: Callable
             open_parts.pop()
         part.time_s += _now_s() - started_s
         part.calls += 1
+        if instruction and any(isinstance(leaf, str) and instruction in leaf for leaf in inputs.leaves):
+            part.takes_the_instruction = True
         outputs = Values.of(result)
         part.output_dtypes.update(tensor.dtype for tensor in outputs.tensors())
         part.foreign_type = part.foreign_type or inputs.foreign_type() or outputs.foreign_type()
@@ -88,7 +91,8 @@ def observe(sites: Sequence[Site], modules: Sequence[Any], run_request: Callable
             part.signatures.add(inputs.signature())
         return result
 
-    before = states_of(modules)
+    hidden_inputs = {id(site.holder): HiddenInputs(site.holder) for site in sites}
+    keys_before = {holder_id: each.key() for holder_id, each in hidden_inputs.items()}
     parts = [Observed(site) for site in sites]
     with ExitStack() as stack:
         for part in parts:
@@ -96,9 +100,9 @@ def observe(sites: Sequence[Site], modules: Sequence[Any], run_request: Callable
         started_s = _now_s()
         run_request()
         request.time_s = _now_s() - started_s
-    changed_ids = {id(module) for module in changed_modules(before)}
+    changed_ids = {holder_id for holder_id, each in hidden_inputs.items() if each.key() != keys_before[holder_id]}
     for part in parts:
-        part.keeps_state = any(id(module) in changed_ids for module in part.site.holder.modules())
+        part.keeps_state = id(part.site.holder) in changed_ids
     return request
 
 

@@ -103,9 +103,12 @@ def replace_parts(subject: Subject, replace: Replace) -> Effect:
     )
 
 
-def refuse_state(part: Observed) -> None:
+def refuse_what_varies(part: Observed) -> None:
+    """Such a part would have to be converted again and again."""
     if part.keeps_state:
-        raise UnsuitableError("its attributes change from one request to the next")
+        raise UnsuitableError("its attributes, or variables that it reads, change from one request to the next")
+    if part.takes_the_instruction:
+        raise UnsuitableError("it takes the instruction as text")
 
 
 def refuse_a_loop(part: Observed) -> None:

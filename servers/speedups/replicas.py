@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from vlaprof.servers.speedups.arguments import Values
-from vlaprof.servers.speedups.module_state import States, states_of
+from vlaprof.servers.speedups.hidden_inputs import HiddenInputs
 from vlaprof.servers.speedups.observing import Function, Observed
-from vlaprof.servers.speedups.parts import in_few_words, refuse_state
-from vlaprof.servers.speedups.subject import Subject, UnsuitableError
+from vlaprof.servers.speedups.parts import in_few_words, refuse_what_varies
+from vlaprof.servers.speedups.subject import UnsuitableError
 
 # This catches a conversion that is wrong. Whether rounding moves the actions too far is for their own test to say.
 _MOST_RELATIVE_ERROR = 0.1
@@ -26,12 +26,10 @@ Replica = Callable[[Sequence[Tensor]], Sequence[Tensor] | None]
 class Example:
     """One call of a part, with all but the tensors fixed."""
 
-    name: str
     module: Any
     function: Callable[..., list[Tensor]]
     inputs: list[Tensor]
     outputs: list[Tensor]
-    signature: Hashable
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ class _Converted:
 
 
 class Replicas:
-    def __init__(self, subject: Subject, part: Observed, convert: Callable[[Example], Replica], most: int) -> None:
-        refuse_state(part)
+    def __init__(self, part: Observed, convert: Callable[[Example], Replica], most: int) -> None:
+        refuse_what_varies(part)
         if part.foreign_type:
             raise UnsuitableError(f"it takes or returns a {part.foreign_type}")
         if len(part.signatures) > most // 2:
@@ -52,20 +50,18 @@ class Replicas:
         self._convert = convert
         self._conversions_left = most
         self._by_signature: dict[Hashable, _Converted] = {}
-        own_ids = {id(module) for module in part.site.holder.modules()}
-        self._watched: States = states_of(module for module in subject.lazily_changed if id(module) in own_ids)
+        self._hidden_inputs = HiddenInputs(part.site.holder)
+        self._kept: list[object] = []
         self._calls = 0
 
     def __call__(self, original: Function, /, *arguments: Any, **keywords: Any) -> Any:
         self._calls += 1
-        if any(state.has_changed() for state in self._watched):
-            self._by_signature.clear()
-            self._watched = states_of(state.module for state in self._watched)
         inputs = Values.of((arguments, keywords))
-        signature = inputs.signature()
+        signature = (inputs.signature(), self._hidden_inputs.key())
         converted = self._by_signature.get(signature)
         if converted is None and self._conversions_left > 0:
             self._conversions_left -= 1
+            self._kept.append(self._hidden_inputs.members)
             converted = self._try_to_convert(original, inputs, signature)
         outputs = converted.replica(inputs.tensors()) if converted else None
         if converted is None or outputs is None:
@@ -77,6 +73,8 @@ class Replicas:
 
     def _try_to_convert(self, original: Function, inputs: Values, signature: Hashable) -> _Converted | None:
         """After the first request a failure must not stop a robot, so the part then runs as it was."""
+        if self._calls > self._part.calls:
+            print(f"{self._part.site.path} is converted again, because its inputs' shapes or its attributes are new.")
         try:
             self._by_signature[signature] = _converted(self._part, original, inputs, self._convert)
         except Exception as error:
@@ -112,8 +110,7 @@ def _converted(part: Observed, original: Function, inputs: Values, convert: Call
     if not all(are_close(copy, tensor, 0) for copy, tensor in zip(copies, inputs.tensors(), strict=True)):
         raise UnsuitableError("it changes its arguments")
     with torch.random.fork_rng(gpus):
-        site = part.site
-        replica = convert(Example(site.path, site.holder, function, copies, result.tensors(), inputs.signature()))
+        replica = convert(Example(part.site.holder, function, copies, result.tensors()))
     with torch.random.fork_rng(gpus):
         require_the_same(replica(copies), result.tensors())
     return _Converted(replica, Values.of(result.with_tensors([torch.empty(0) for _ in result.tensors()])))

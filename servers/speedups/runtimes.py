@@ -20,6 +20,7 @@ from vlaprof.servers.speedups.subject import Effect, Subject, UnsuitableError
 
 # Each holds its own copy of the part's weights.
 _MOST_SHAPES = 8
+_ERRORS_ONLY = 3
 
 Session = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
@@ -34,6 +35,7 @@ def use_onnxruntime(subject: Subject) -> Effect:
     def open_session(file: Path, _: Example) -> Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = _ERRORS_ONLY
         # Between two parts its threads would spin on the cores that torch or the next part needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
@@ -90,7 +92,7 @@ def _run_parts_in(subject: Subject, open_session: Callable[[Path, Example], Sess
 
     def replace(part: Observed) -> Replicas:
         refuse_a_loop(part)
-        return Replicas(subject, part, convert, _MOST_SHAPES)
+        return Replicas(part, convert, _MOST_SHAPES)
 
     return replace_parts(subject, replace)
 

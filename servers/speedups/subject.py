@@ -9,7 +9,6 @@ from typing import Any
 from vlaprof.protocols.speedups import Tuning
 from vlaprof.servers.breakdown.naming import Names, is_module
 from vlaprof.servers.breakdown.sites import Site, SiteFinder
-from vlaprof.servers.speedups.module_state import States, changed_modules, states_of
 from vlaprof.servers.speedups.observing import Observed, observe
 
 
@@ -31,6 +30,8 @@ class Loaded:
     answer: Callable[[], object]
     """Runs all three stages, on the same observation each time."""
     reset: Callable[[], None]
+    instruction: str = ""
+    """That observation's."""
 
 
 class Subject:
@@ -39,12 +40,9 @@ class Subject:
         self.device_type = loaded.device.partition(":")[0]
         self._loaded = loaded
         self._names = Names(loaded.policy)
-        self._states_when_loaded: States = states_of([named.thing for named in self._names.modules()])
         self._finder = SiteFinder(self._names)
         with self._finder.watching_calls():
             loaded.answer()
-        self.lazily_changed = changed_modules(self._states_when_loaded)
-        """The modules in which the first request set something, such as a cache that a later one may replace."""
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -86,7 +84,7 @@ class Subject:
     def observe(self) -> Observed:
         """One more request, of the policy as the speed-ups so far have left it."""
         self._loaded.reset()
-        request = observe(self.sites, self.modules(), self._loaded.answer)
+        request = observe(self.sites, self._loaded.answer, self._loaded.instruction)
         if not request.children:
             raise UnsuitableError("a second request called no torch module. Give the policy a reset() that empties it")
         return request

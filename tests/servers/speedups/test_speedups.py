@@ -98,6 +98,18 @@ class CountsInABuffer(Model):
         return self.head(self.encoder(tokens) + self.step / 100)
 
 
+class DrawsItsOwnNoise(Model):
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self):
+        self.random = np.random.default_rng(0)
+
+    def forward(self, tokens, prompt):
+        return self.head(self.encoder(tokens) + 0.01 * torch.tensor(self.random.random(128, np.float32)))
+
+
 class Samples(Model):
     def forward(self, tokens, prompt):
         hidden = self.encoder(tokens)
@@ -107,7 +119,7 @@ class Samples(Model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [Branches, DrawsNoise, Remembers, CountsInABuffer, Samples])
+@pytest.mark.parametrize("kind", [Branches, DrawsNoise, DrawsItsOwnNoise, Remembers, CountsInABuffer, Samples])
 def test_what_an_export_would_freeze_is_left_in_torch_and_its_parts_are_converted(kind):
     fast = Policy(kind)
     effect = tune(fast, "onnxruntime")["onnxruntime"]
@@ -116,25 +128,65 @@ def test_what_an_export_would_freeze_is_left_in_torch_and_its_parts_are_converte
     assert effect.count_plain_calls() == 0
 
 
+SHARED = {"goal": 0.0}
+
+
 class Conditioned(Model):
+    def __init__(self):
+        super().__init__()
+        self.number = 0
+        self.array = np.zeros(128, np.float32)
+        self.tensor = torch.zeros(128)
+        with torch.inference_mode():
+            self.inference_tensor = torch.zeros(128)
+
+    @torch.no_grad()
     def forward(self, tokens, prompt):
-        return self.head(self.encoder(tokens) + self.goal)
+        goal = self.number + torch.tensor(self.array) + self.tensor + self.inference_tensor + SHARED["goal"]
+        return self.head(self.encoder(tokens) + goal)
 
 
 class SetsItsGoal(Policy):
-    def infer(self, seed, prompt="a", length=64):
-        if prompt != getattr(self, "prompt", None):
-            self.prompt = prompt
-            self.model.goal = torch.full((128,), float(len(prompt)))
-        return super().infer(seed, "", length)
+    def __init__(self):
+        super().__init__(Conditioned)
+        self.gain = 1
+        self.model.encoder.register_forward_hook(lambda module, inputs, output: output * self.gain)
+
+
+WAYS_TO_SET_A_GOAL = {
+    "a number": lambda policy: setattr(policy.model, "number", 1),
+    "another tensor": lambda policy: setattr(policy.model, "tensor", torch.ones(128)),
+    "a write to a tensor": lambda policy: policy.model.tensor.add_(1),
+    "a write in inference mode": torch.inference_mode()(lambda policy: policy.model.inference_tensor.add_(1)),
+    "a write to an array": lambda policy: policy.model.array.fill(1),
+    "a global": lambda policy: SHARED.update(goal=1.0),
+    "what a hook reads": lambda policy: setattr(policy, "gain", 2),
+    "other weights": lambda policy: setattr(policy.model.head[2].bias, "data", torch.ones(128)),
+    "another layer": lambda policy: policy.model.head.__setitem__(1, nn.Tanh()),
+}
 
 
 @pytest.mark.slow
-def test_an_attribute_that_changes_with_the_instruction_is_followed():
-    fast, plain = SetsItsGoal(Conditioned), SetsItsGoal(Conditioned)
-    assert tune(fast, "onnxruntime")["onnxruntime"].parts == ["model"]
-    for prompt in ("a", "longer", "a"):
-        assert np.abs(fast.infer(1, prompt) - plain.infer(1, prompt)).max() < 1e-5
+@pytest.mark.parametrize("set_the_goal", WAYS_TO_SET_A_GOAL.values(), ids=WAYS_TO_SET_A_GOAL)
+def test_what_first_changes_after_the_export_is_followed(set_the_goal, monkeypatch):
+    monkeypatch.setitem(SHARED, "goal", 0.0)
+    fast, plain = SetsItsGoal(), SetsItsGoal()
+    effect = tune(fast, "onnxruntime")["onnxruntime"]
+    before = fast.infer(1)
+    set_the_goal(fast)
+    set_the_goal(plain)
+    assert np.abs(fast.infer(1) - plain.infer(1)).max() < 1e-5 < np.abs(before - plain.infer(1)).max()
+    assert (effect.parts, effect.count_plain_calls()) == (["model"], 0)
+
+
+@pytest.mark.slow
+def test_a_new_instruction_needs_no_new_export():
+    fast = Policy(Model)
+    loaded = Loaded(fast, "cpu", lambda: fast.infer(0, "Task: wave"), fast.reset, instruction="wave")
+    assert apply_speedups(loaded, Tuning(speedups=("onnxruntime",)))["onnxruntime"].parts == [
+        "model.encoder",
+        "model.head",
+    ]
 
 
 @pytest.mark.slow
@@ -147,9 +199,9 @@ def test_other_shapes_are_converted_too_and_past_the_limit_they_are_counted(monk
     assert sys.modules["openvino_telemetry"] is None
 
 
-class Doubles(Model):
+class Clamps(Model):
     def forward(self, tokens, prompt):
-        return 1.01 * super().forward(tokens, prompt)
+        return super().forward(tokens, prompt).clamp(max=10)
 
 
 @pytest.mark.slow
@@ -162,14 +214,13 @@ def test_an_export_is_used_again_only_for_the_same_weights_and_code():
     tune(Policy(Model), "openvino")
     assert len(first) == 1 and exports() == first
 
-    other_code = Policy(Doubles)
-    tune(other_code, "onnxruntime")
-    assert largest_error(Doubles, other_code, [(1,)]) < 1e-5
+    tune(Policy(Clamps), "onnxruntime")
+    assert len(exports()) == 2
 
     retrained = Policy(Model)
     retrained.model.head[2].bias += 0.001
     tune(retrained, "onnxruntime")
-    assert len(exports()) == 2
+    assert len(exports()) == 3
 
 
 class WithTorchsTransformer(nn.Module):
