@@ -27,7 +27,7 @@ def optimize(
         str | None, _flag("SECONDS", "End by then, the confirmation included (900 by default).")
     ] = None,
     max_action_error: Annotated[
-        str | None, _flag("X", "The highest RMSE of the actions (1.5% of their standard deviation by default).")
+        str | None, _flag("X", "The highest RMSE of the actions (by default, chosen from their spread).")
     ] = None,
     try_steps: Annotated[list[str] | None, _flag("A,B", SEARCH_SETTINGS["try_steps"].help_text(as_flag))] = None,
     requests: Annotated[str | None, _flag("N", "Timed requests in each launch of the confirmation.")] = None,

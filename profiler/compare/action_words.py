@@ -20,6 +20,20 @@ def describe_observations(actions: ActionDifference) -> str:
     return f"{actions.observations} observations ({actions.recorded_observations} recorded, {generated} generated)"
 
 
+def describe_what_was_generated(actions: ActionDifference) -> list[str]:
+    """A pass says less about inputs that the policy will never meet."""
+    generated = []
+    if not actions.recorded_observations:
+        generated.append("the observations")
+    elif actions.recorded_observations < actions.observations:
+        generated.append("some of the observations")
+    if actions.generated_instructions:
+        generated.append("the instructions")
+    if not generated:
+        return []
+    return [f"vlaprof made up {' and '.join(generated)}, so the actions may differ more on your own."]
+
+
 def describe_the_worst(actions: ActionDifference) -> str:
     return (
         f"Counting from 0, the worst observation is number {actions.worst_observation}, at an RMSE of "
@@ -49,6 +63,8 @@ def describe_against_limit(actions: ActionDifference, limit: float) -> Message:
     elif finding == "exceeds" and actions.resampling_rmse and not actions.new_resampling_rmse:
         sentences.append("Another seed moves the original's actions and not the other's, whose noise may be frozen.")
 
+    if finding in ("within", "within_noise"):
+        sentences += describe_what_was_generated(actions)
     if finding == "too_few_observations":
         sentences.append(
             message(

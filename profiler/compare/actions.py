@@ -11,6 +11,7 @@ from vlaprof.profiler.compare.noise import BeyondNoise, Draws
 from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.spec.rules import LEAST_ACTION_SAMPLES
+from vlaprof.protocols.protocol import DEFAULT_INSTRUCTION
 
 _LARGEST_ACTION = 1e50
 """The fourth power of a much larger one overflows."""
@@ -27,6 +28,8 @@ class ActionDifference(Model):
     observations: int
     recorded_observations: int
     """How many of them are from the user's episodes or frames."""
+    generated_instructions: bool = False
+    """Whether the instructions were vlaprof's own, since the user stated none and gave no episodes."""
     worst_observation: int
     worst_observation_rmse: float
     worst_dimension: int
@@ -86,7 +89,11 @@ def action_difference(old: Record, new: Record) -> ActionDifference | str:
         return "An earlier release kept one side's actions for other observations. Measure that side again."
     if old.workload.inputs_sha256 != new.workload.inputs_sha256 or before.observation_seed != after.observation_seed:
         return "The two were sent different observations, so their actions cannot be compared."
-    return difference_of_samples(before, after)
+    difference = difference_of_samples(before, after)
+    if isinstance(difference, str):
+        return difference
+    states_no_instruction = list(old.protocol.instructions()) == [DEFAULT_INSTRUCTION]
+    return difference.changed(generated_instructions=states_no_instruction and old.workload.replay is None)
 
 
 def difference_of_samples(before: ActionSample, after: ActionSample) -> ActionDifference | str:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from vlaprof import __version__
 from vlaprof.profiler.measure.launch import LaunchResult, Setup, Subject
-from vlaprof.profiler.measure.settings_fit import device_warnings, weights_warnings
+from vlaprof.profiler.measure.settings_fit import confirmation_warnings, device_warnings, weights_warnings
 from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.schema import Evidence, OtherProcesses, Pairing, Policy, RobotSearch, ServerFacts
 from vlaprof.profiler.record.scoring import Scoring
@@ -74,6 +74,7 @@ def _with_settings_warnings(subject: Subject, setup: Setup) -> Policy:
     origin = subject.spec.settings
     warnings = [
         *setup.policy.warnings,
+        *confirmation_warnings(origin),
         *device_warnings(origin, setup.device, setup.host.usable_cores),
         *weights_warnings(origin, [file.sha256 for file in setup.weights.files]),
     ]

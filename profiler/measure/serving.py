@@ -6,7 +6,7 @@ from vlaprof.common.folders import expand_home
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.profiler.measure.devices.machine import usable_cores
 from vlaprof.profiler.measure.policy_source import NamedPolicy
-from vlaprof.profiler.measure.settings_fit import device_warnings, weights_warnings
+from vlaprof.profiler.measure.settings_fit import confirmation_warnings, device_warnings, weights_warnings
 from vlaprof.profiler.measure.weights.declared import declare
 from vlaprof.profiler.measure.weights.files import remembered_sha256
 from vlaprof.profiler.record.schema import Device
@@ -33,7 +33,7 @@ def warm_up_observations(protocol: Protocol) -> list[Observation]:
 
 def serving_warnings(spec: Spec, policy: NamedPolicy, description: Description, device: Device) -> list[str]:
     origin = spec.settings
-    warnings = device_warnings(origin, device, usable_cores())
+    warnings = confirmation_warnings(origin) + device_warnings(origin, device, usable_cores())
     if origin and origin.measured_with.weights:
         warnings += weights_warnings(origin, _hashes_in_use(origin, policy, description))
     return warnings

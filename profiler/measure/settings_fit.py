@@ -1,9 +1,18 @@
-"""Says where a settings file is used with something other than what it was measured with."""
+"""Says where a settings file is unconfirmed, or is used with something other than what it was measured with."""
 
 from collections.abc import Collection
 
 from vlaprof.profiler.record.schema import Device
 from vlaprof.profiler.spec.settings_file import SettingsOrigin
+
+
+def confirmation_warnings(origin: SettingsOrigin | None) -> list[str]:
+    if origin is None or origin.measured_with.confirmed is not False:
+        return []
+    return [
+        f"The settings in {origin.path} are unconfirmed, so they may be no faster, or move the actions too far. "
+        "Run `vlaprof optimize` again with more time, on a quiet machine."
+    ]
 
 
 def device_warnings(origin: SettingsOrigin | None, device: Device, cores: int) -> list[str]:

@@ -9,9 +9,10 @@ from vlaprof.profiler.compare.action_words import (
     describe_noise,
     describe_observations,
     describe_the_worst,
+    describe_what_was_generated,
 )
 from vlaprof.profiler.drivers.optimize.findings import name_of
-from vlaprof.profiler.drivers.optimize.judging import DEFAULT_ERROR_SHARE
+from vlaprof.profiler.drivers.optimize.judging import ROUNDING_SHARE, SHARE_OF_THE_SPREAD, ActionScale
 from vlaprof.profiler.drivers.optimize.result import BeforeAndAfter, Optimization, Status
 from vlaprof.profiler.record.figures import M, number
 from vlaprof.profiler.record.record import Record
@@ -22,6 +23,7 @@ STATUSES: dict[Status, str] = {
     "kept": "kept",
     "not_faster": "not faster",
     "actions_differ": "actions differ",
+    "unfinished": "not finished",
     "failed": "failed",
 }
 _NOTICEABLY_LONGER = 1.5
@@ -44,23 +46,30 @@ def explanation(result: Optimization) -> list[str | Message]:
         return [_why_nothing_won(result), _describe_the_limit(result)]
     sentences: list[str | Message] = []
     low, high = result.speedup_interval
-    if result.confirmed:
+    if result.why_unconfirmed:
+        sentences.append(result.why_unconfirmed)
+    if low and high:
         sentences.append(
             f"The median's gain is {low:.2f}× to {high:.2f}× at 95% confidence, from {result.pairs} pairs of fresh "
             "launches that took turns with the original."
         )
     else:
-        sentences.append(f"{result.why_unconfirmed} The gain rests on few requests, so it has no interval.")
+        sentences.append("The gain rests on few requests, so it has no interval.")
+    if not result.pairs:
+        sentences.append("It comes from the trial. No latencies are shown, since only a confirmation compares them.")
     actions = result.action_difference
     if actions:
         observations = describe_observations(actions)
-        if result.pairs:
+        if result.unseen_observations:
             observations += " that the search did not use"
         if actions.max == 0:
             sentences.append(f"The actions are identical on {observations}.")
         else:
             sentences.append(f"The actions differ by an RMSE of {actions.rmse:.3g} on {observations}.")
             sentences.append(describe_the_worst(actions))
+        if result.pairs and not result.unseen_observations:
+            sentences.append("Your data is short, so the search may have used some of those observations too.")
+        sentences += describe_what_was_generated(actions)
         if actions.noise_differs:
             sentences.append(describe_noise(actions))
             sentences += describe_beyond_the_noise(actions, result.max_action_error)
@@ -78,14 +87,25 @@ def _why_nothing_won(result: Optimization) -> str | Message:
 
 
 def _describe_the_limit(result: Optimization) -> str | Message:
-    if result.action_std is None:
+    if result.action_std is None or result.action_spread is None:
         return f"The limit for the actions is an RMSE of {result.max_action_error:g}."
+    scale = ActionScale(spread=result.action_spread, std=result.action_std)
+    if scale.is_set_by_rounding:
+        return message(
+            "The limit for the actions is an RMSE of {limit:g}, which is {share:.0%} of the standard deviation of all "
+            "their values ({std:.3g}), to leave room for 16-bit rounding. About each dimension's own mean they vary by "
+            "only {spread:.3g}, so check that the limit suits your robot; {--max-action-error} sets another.",
+            limit=result.max_action_error,
+            share=ROUNDING_SHARE,
+            std=scale.std,
+            spread=scale.spread,
+        )
     return message(
-        "The limit for the actions is an RMSE of {limit:g}, which is {share:.1%} of their standard deviation of "
-        "{spread:.3g}; {--max-action-error} sets another.",
+        "The limit for the actions is an RMSE of {limit:g}, which is {share:.1%} of their standard deviation about "
+        "each dimension's own mean ({spread:.3g}); {--max-action-error} sets another.",
         limit=result.max_action_error,
-        share=DEFAULT_ERROR_SHARE,
-        spread=result.action_std,
+        share=SHARE_OF_THE_SPREAD,
+        spread=scale.spread,
     )
 
 
@@ -98,6 +118,8 @@ def figure_rows(result: Optimization) -> list[Sequence[str]]:
     }
     if not result.settings:
         return [("", "original"), *((label, number(figure.old)) for label, figure in figures.items())]
+    if not result.pairs:
+        figures = {"M, GiB": result.peak_memory_gib}
     rows = [(label, number(figure.old), number(figure.new), _change(figure)) for label, figure in figures.items()]
     return [("", "original", "optimized", "change"), *rows]
 
@@ -123,6 +145,8 @@ def remarks(result: Optimization, record: Record) -> list[str | Message]:
     first_s, later_s = result.first_startup_s, result.startup_s.new
     if first_s and later_s and first_s > _NOTICEABLY_LONGER * later_s and first_s > later_s + 1:
         found.append(f"Its first start on a machine takes about {number(first_s)} s, and fills a cache for the others.")
+    elif first_s and not later_s:
+        found.append(f"It took {number(first_s)} s to start in its trial, with any compiling or exporting.")
     if record.summary.peak_memory_gib is None:
         found.append(message("M is absent. {reason}", reason=record.summary.why_missing(M.key)))
     for budget in record.budgets:

@@ -41,6 +41,8 @@ class MeasuredWith(Model):
     policy_sha256: str | None = None
     """Of the policy's file, if it has one."""
     record: str | None = None
+    confirmed: bool | None = None
+    """Whether `optimize` confirmed these settings. Null for a file from elsewhere."""
 
 
 class SettingsOrigin(Model):
@@ -99,7 +101,9 @@ def _with_absolute_paths(key: str, value: Any, folder: Path) -> Any:
     return value
 
 
-def write_settings_file(path: str | os.PathLike[str], spec: "Spec", record: "Record") -> None:
+def write_settings_file(
+    path: str | os.PathLike[str], spec: "Spec", record: "Record", confirmed: bool | None = None
+) -> None:
     """Writes the settings that decide how the policy runs. `record` is what was measured with them."""
     file = expand_home(path)
     redactor = spec.redactor()
@@ -116,9 +120,11 @@ def write_settings_file(path: str | os.PathLike[str], spec: "Spec", record: "Rec
     protocol = _portable_protocol(spec, record)
     if protocol:
         values["protocol"] = redactor.publish(protocol)
-    values["measured_with"] = _measured_with(record).model_dump(exclude_none=True)
+    values["measured_with"] = _measured_with(record).changed(confirmed=confirmed).model_dump(exclude_none=True)
 
     lines = ["# Settings for vlaprof. Use them as in `vlaprof run POLICY --settings THIS_FILE`. Flags override them."]
+    if confirmed is False:
+        lines.append("# UNCONFIRMED: these were the best that `vlaprof optimize` found, but it could not confirm them.")
     for name in spec.options.keys() - options.keys():
         lines.append(f"# The option {name!r} is left out, because it holds a secret. Give it with the command.")
     lines.append(yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=1000))

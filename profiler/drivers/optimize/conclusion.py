@@ -1,16 +1,16 @@
 """Writes the records and the settings file, and says how each trial came out."""
 
 from dataclasses import dataclass
-from statistics import median
 
 from vlaprof.common.errors import CheckError, InputError
 from vlaprof.common.messages import Message, joined, message, setting_name
 from vlaprof.profiler.compare.comparison import EXIT_CODES
+from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.drivers.ending import Ending, Fault
 from vlaprof.profiler.drivers.optimize.alarm import OutOfTime
 from vlaprof.profiler.drivers.optimize.confirmation import Confirmation
 from vlaprof.profiler.drivers.optimize.findings import NOISE, Findings, Loss, Outcome
-from vlaprof.profiler.drivers.optimize.judging import startup_s
+from vlaprof.profiler.drivers.optimize.judging import ActionScale, startup_s
 from vlaprof.profiler.drivers.optimize.result import BeforeAndAfter, Optimization, Trial
 from vlaprof.profiler.drivers.optimize.trials import Original
 from vlaprof.profiler.drivers.recording import Recording, open_recording
@@ -19,6 +19,7 @@ from vlaprof.profiler.measure.order import Order, limits_of
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import OtherProcesses
+from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.spec.settings_file import write_settings_file
 
 
@@ -27,7 +28,8 @@ class Searched:
     original: Original
     findings: Findings
     action_limit: float
-    action_std: float | None
+    action_scale: ActionScale | None
+    """Set if the limit was chosen from it."""
     others: OtherProcesses | None
     seconds: float
 
@@ -49,22 +51,24 @@ def conclude(
     problems = [side.error for side in (old, new) if side.error]
     is_interrupted = confirmation.cut_by is not None and not isinstance(confirmation.cut_by, OutOfTime)
     assert old.record and new.record
+    scale = searched.action_scale
     result = Optimization(
         max_action_error=searched.action_limit,
-        action_std=searched.action_std,
+        action_std=scale.std if scale else None,
+        action_spread=scale.spread if scale else None,
         trials=[_as_a_trial(outcome, winner, confirmation) for outcome in findings.outcomes.values()],
         not_tried=[candidate.settings() for candidate in findings.not_tried],
         interrupted=is_interrupted,
         seconds=searched.seconds,
         old_record_file=old.record_path,
         log_file=recording.log_path,
-        **_figures(old.record, new.record if winner else None),
+        **_figures(old.record, new.record if winner else None, took_turns=confirmation.pairs > 0),
     )
     if winner:
         result = _with_the_winner(result, winner, confirmation).changed(new_record_file=new.record_path)
         settings_file = (new.record_path or recording.log_path).with_suffix(".settings.yaml")
         try:
-            write_settings_file(settings_file, winner.candidate.applied_to(order.spec), new.record)
+            write_settings_file(settings_file, winner.candidate.applied_to(order.spec), new.record, result.confirmed)
             result = result.changed(settings_file=settings_file)
         except InputError as error:
             problems.append(error.message)
@@ -92,17 +96,22 @@ def _record_the_trial(search_order: Order, recording: Recording, winner: Outcome
         return own.conclude(Measurement([winner.launch], searched.others), None)
 
 
-def _figures(old: Record, new: Record | None) -> dict[str, BeforeAndAfter]:
+def _figures(old: Record, new: Record | None, took_turns: bool) -> dict[str, BeforeAndAfter]:
     def of(record: Record) -> dict[str, float | None]:
         return {
-            "latency_p50_ms": median(record.samples.request_ms),
+            "latency_p50_ms": percentile(record.samples.request_ms, 50),
             "latency_p95_ms": record.summary.latency_p95_ms,
             "peak_memory_gib": record.summary.peak_memory_gib,
             "startup_s": startup_s(record),
         }
 
     after = of(new) if new else {}
-    return {key: BeforeAndAfter(old=before, new=after.get(key)) for key, before in of(old).items()}
+    figures = {key: BeforeAndAfter(old=before, new=after.get(key)) for key, before in of(old).items()}
+    if new and not took_turns:
+        # Times from different moments show the host's drift as much as the change.
+        for key in ("latency_p50_ms", "latency_p95_ms", "startup_s"):
+            figures[key] = BeforeAndAfter(old=None, new=None)
+    return figures
 
 
 def _with_the_winner(result: Optimization, winner: Outcome, confirmation: Confirmation) -> Optimization:
@@ -116,14 +125,32 @@ def _with_the_winner(result: Optimization, winner: Outcome, confirmation: Confir
         confirmed=confirmation.has_passed,
         why_unconfirmed=None if confirmation.has_passed else _why_unconfirmed(confirmation),
         speedup=gain.value if gain else winner.gain,
-        speedup_interval=gain.interval if gain and confirmation.has_passed else (None, None),
+        speedup_interval=gain.interval
+        if gain and (confirmation.has_passed or _is_undecided(confirmation))
+        else (None, None),
         pairs=confirmation.pairs,
         action_difference=confirmation.actions or winner.actions,
+        unseen_observations=_has_unseen_observations(confirmation),
         first_startup_s=first_startup_s,
     )
 
 
+def _has_unseen_observations(confirmation: Confirmation) -> bool:
+    """The search and the confirmation each begin with their own half of the user's data."""
+    if not (confirmation.actions and confirmation.old and confirmation.old.record):
+        return False
+    workload = confirmation.old.record.workload
+    recorded = (workload.replay.all_requests or 0) if workload.replay else workload.own_frames
+    return recorded >= 2 * confirmation.actions.recorded_observations
+
+
+def _is_undecided(confirmation: Confirmation) -> bool:
+    return confirmation.pairs >= LEAST_PAIRS and confirmation.gain is not None and confirmation.gain.is_undecided
+
+
 def _why_unconfirmed(confirmation: Confirmation) -> str:
+    if _is_undecided(confirmation):
+        return "It measured faster, but the launches varied too much to show that it is."
     if confirmation.cut_by is None:
         return "The confirmation had too few pairs of launches."
     if isinstance(confirmation.cut_by, OutOfTime):
@@ -155,7 +182,7 @@ def _loss_by_speed(outcome: Outcome, winner: Outcome | None) -> Loss:
     if outcome.gain < NOISE:
         return Loss("not_faster", "It is no faster than the original, within noise.")
     if winner is None or outcome.gain > (winner.gain or 0) * NOISE:
-        return Loss("failed", "It looked faster, and the search ended before its actions were compared.")
+        return Loss("unfinished", "It looked faster, and the search ended before its actions were compared.")
     if outcome.gain * NOISE < (winner.gain or 0):
         return Loss("not_faster", "It is slower than the winner.")
     return Loss("not_faster", "It is as fast as the winner within noise, and no simpler or more exact.")

@@ -1,7 +1,6 @@
 """Holds the search's winner against the original, in the pairs of an `ab`."""
 
 from dataclasses import dataclass, replace
-from statistics import median
 
 from vlaprof.common.errors import VlaprofError, printable
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
@@ -9,7 +8,7 @@ from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.compare.verdict import judge_figures
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.drivers.optimize.alarm import OutOfTime, cut_after
-from vlaprof.profiler.drivers.optimize.findings import Loss, Outcome
+from vlaprof.profiler.drivers.optimize.findings import NOISE, Loss, Outcome
 from vlaprof.profiler.drivers.optimize.judging import loss_by_the_actions, loss_by_the_record
 from vlaprof.profiler.drivers.optimize.schedule import Schedule
 from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
@@ -20,6 +19,7 @@ from vlaprof.profiler.measure.processes.signals import signals_held
 from vlaprof.profiler.measure.progress import Progress, duration
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Interval, OtherProcesses
+from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.spec.rules import Rules
 
 _MOST_PAIRS = 8
@@ -34,7 +34,7 @@ class Gain:
 
     @classmethod
     def of(cls, old: Record, new: Record) -> "Gain":
-        of_the_medians = median(new.samples.request_ms) / median(old.samples.request_ms)
+        of_the_medians = percentile(new.samples.request_ms, 50) / percentile(old.samples.request_ms, 50)
         ratio = judge_figures(old, new, _RULES).ratios["p50"].stated_as(of_the_medians)
         low, high = ratio.interval
         return cls(1 / ratio.value, (1 / high if high else None, 1 / low if low else None))
@@ -42,6 +42,11 @@ class Gain:
     @property
     def is_shown(self) -> bool:
         return (self.interval[0] or 0) > 1
+
+    @property
+    def is_undecided(self) -> bool:
+        """It measured faster, and the interval is too wide to show that."""
+        return not self.is_shown and self.value >= NOISE
 
     @property
     def is_narrow(self) -> bool:
@@ -127,10 +132,10 @@ class Confirmer:
         has_had_its_chance = confirmation.pairs >= LEAST_PAIRS and (
             confirmation.cut_by is None or isinstance(confirmation.cut_by, OutOfTime)
         )
-        if has_had_its_chance and not confirmation.has_passed and not confirmation.loss:
-            assert confirmation.gain
-            low, high = confirmation.gain.interval
-            reason = f"Its gain was {low:.2f}× to {high:.2f}×, which does not show that it is faster."
+        gain = confirmation.gain
+        if has_had_its_chance and gain and not gain.is_shown and not gain.is_undecided:
+            low, high = gain.interval
+            reason = f"Its gain was {gain.value:.2f}× ({low:.2f}× to {high:.2f}×), so it did not measure faster."
             confirmation = replace(confirmation, loss=Loss("not_faster", reason))
         return measured, confirmation
 

@@ -14,7 +14,7 @@ from vlaprof.profiler.drivers.optimize.candidates import Situation, candidates
 from vlaprof.profiler.drivers.optimize.conclusion import Searched, conclude
 from vlaprof.profiler.drivers.optimize.confirmation import Confirmation, Confirmer
 from vlaprof.profiler.drivers.optimize.findings import Findings, Loss, Outcome, name_of
-from vlaprof.profiler.drivers.optimize.judging import DEFAULT_ERROR_SHARE, action_std
+from vlaprof.profiler.drivers.optimize.judging import ActionScale
 from vlaprof.profiler.drivers.optimize.schedule import DEFAULT_MAX_TIME_S, Schedule
 from vlaprof.profiler.drivers.optimize.trials import Bench, Original, TrialOrder, for_the_search
 from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
@@ -53,10 +53,11 @@ def optimize(order: Order, deployment: Deployment, progress: Progress, clock: Cl
             bench.close()
             return _without_an_original(recording, bench, others, error, total_s)
         _require_a_basis(original)
-        action_limit, std = order.rules.max_action_error, None
+        action_limit, scale = order.rules.max_action_error, None
         if action_limit is None:
-            std = action_std(original.record)
-            action_limit = float(f"{DEFAULT_ERROR_SHARE * std:.2g}")
+            assert original.record.samples.actions
+            scale = ActionScale.of(original.record.samples.actions)
+            action_limit = scale.default_limit
         progress.note(
             f"The original takes {number(original.request_s * 1e3)} ms. "
             f"Its actions may move by an RMSE of {action_limit:g}."
@@ -72,7 +73,7 @@ def optimize(order: Order, deployment: Deployment, progress: Progress, clock: Cl
             confirmation = Confirmation(cut_by=interrupt)
         with signals_held():
             bench.close()
-            searched = Searched(original, run.findings, action_limit, std, others, clock.now_s() - began_s)
+            searched = Searched(original, run.findings, action_limit, scale, others, clock.now_s() - began_s)
             return conclude(order, search_order, recording, searched, confirmation)
 
 
@@ -93,13 +94,14 @@ class _Run:
                 continue
             name = name_of(candidate.settings())
             progress = self.progress.prefixed(schedule.limit.announce(f"Trial {len(findings.outcomes) + 1}, {name}"))
-            trial = TrialOrder(candidate, allowed_s, self._read_out_deadline_s(), self.action_limit, progress)
+            if_cut = schedule.loss_if_cut(candidate, allowed_s)
+            trial = TrialOrder(candidate, allowed_s, if_cut, self._read_out_deadline_s(), self.action_limit, progress)
             outcome = bench.run(trial, schedule.original, findings)
             findings.add(outcome)
             self.progress.note(f"{name}: {_in_brief(outcome, findings.leader())}")
 
     def confirm_the_best(self, others: OtherProcesses | None) -> Confirmation:
-        """One that fails leaves its place to the next best."""
+        """One that fails leaves its place to the next best. One that is undecided keeps it."""
         confirmer = Confirmer(self.order, self.schedule, self.action_limit, others, self.progress)
         for _ in range(_MOST_CONFIRMATIONS):
             best = self.findings.next_to_confirm()
@@ -115,7 +117,7 @@ class _Run:
                 return Confirmation(cut_by=confirmation.cut_by)
         for outcome in self.findings.contenders():
             reason = f"It was not confirmed, because {_MOST_CONFIRMATIONS} better trials had all failed that."
-            self.findings.reject(outcome, Loss("failed", reason))
+            self.findings.reject(outcome, Loss("unfinished", reason))
         return Confirmation()
 
     def _reject(self, best: Outcome, loss: Loss) -> None:

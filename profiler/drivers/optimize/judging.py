@@ -1,5 +1,6 @@
 """Why a trial or a confirmation loses, apart from its speed."""
 
+from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
@@ -10,17 +11,36 @@ from vlaprof.profiler.drivers.optimize.findings import Loss
 from vlaprof.profiler.measure.order import limits_of
 from vlaprof.profiler.record.budgets import budgeted_value
 from vlaprof.profiler.record.figures import HEADLINES, L95, number
+from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.spec.run import Spec
 
-DEFAULT_ERROR_SHARE = 0.015
-"""Of the standard deviation of the original's actions. bf16 alone moves them by 0.5% to 1% of that."""
+SHARE_OF_THE_SPREAD = 0.015
+ROUNDING_SHARE = 0.01
+"""Of the standard deviation of all the values. bf16 alone moves the actions by 0.5% to 1% of that, because rounding
+grows with a value's size, however little the observations move it."""
 
 
-def action_std(record: Record) -> float:
-    """Of all their values together. A dimension that the test's observations hardly move still has its scale."""
-    assert record.samples.actions
-    return float(np.std(record.samples.actions.seeded))
+@dataclass(frozen=True)
+class ActionScale:
+    spread: float
+    """The standard deviation about each dimension's own mean, so without the offsets between joints."""
+    std: float
+    """Of all the values together."""
+
+    @classmethod
+    def of(cls, sample: ActionSample) -> "ActionScale":
+        actions = np.array(sample.seeded)
+        return cls(spread=float(np.sqrt(actions.var(axis=(0, 1)).mean())), std=float(actions.std()))
+
+    @property
+    def is_set_by_rounding(self) -> bool:
+        return ROUNDING_SHARE * self.std > SHARE_OF_THE_SPREAD * self.spread
+
+    @property
+    def default_limit(self) -> float:
+        limit = max(SHARE_OF_THE_SPREAD * self.spread, ROUNDING_SHARE * self.std)
+        return float(f"{limit:.2g}")
 
 
 def loss_by_the_actions(actions: ActionDifference | str, limit: float) -> Loss | None:

@@ -7,7 +7,7 @@ from vlaprof.common.model import Model
 from vlaprof.profiler.compare.actions import ActionDifference
 from vlaprof.profiler.record.schema import Interval
 
-Status = Literal["kept", "not_faster", "actions_differ", "failed"]
+Status = Literal["kept", "not_faster", "actions_differ", "unfinished", "failed"]
 
 
 class Trial(Model):
@@ -32,20 +32,25 @@ class Optimization(Model):
     settings: dict[str, Any] = {}
     """The winner's. Empty if nothing won."""
     confirmed: bool = False
-    """Whether the winner beat the original in turns, on observations that the search did not use."""
+    """Whether the winner beat the original in turns, in fresh launches."""
     why_unconfirmed: str | None = None
     speedup: float | None = None
     """The old median ÷ the new."""
     speedup_interval: Interval = (None, None)
-    """At 95% confidence. Only a confirmation gives one."""
+    """At 95% confidence. Only a confirmation gives one, and an undecided one's includes 1."""
     pairs: int = 0
     """The pairs of fresh launches in the confirmation."""
     action_difference: ActionDifference | None = None
+    unseen_observations: bool = False
+    """Whether that difference is known to be from observations that the search did not use."""
     max_action_error: float
     action_std: float | None = None
-    """The standard deviation of the original's actions, if the limit was chosen from it."""
+    action_spread: float | None = None
+    """If the limit was chosen from them: the standard deviation of all the values in the original's actions, and that
+    about each dimension's own mean."""
     latency_p50_ms: BeforeAndAfter
     latency_p95_ms: BeforeAndAfter
+    """Both latencies are null if the winner has had no pair of launches in turns with the original."""
     peak_memory_gib: BeforeAndAfter
     startup_s: BeforeAndAfter
     """Loading and the first request, with what the winner compiled or exported already in its cache."""

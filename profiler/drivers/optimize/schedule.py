@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
-from vlaprof.profiler.drivers.optimize.findings import Candidate, Findings, Outcome
+from vlaprof.profiler.drivers.optimize.findings import Candidate, Findings, Loss, Outcome
 from vlaprof.profiler.drivers.optimize.trials import Original
 from vlaprof.profiler.drivers.time_limit import TimeLimit
+from vlaprof.profiler.measure.progress import duration
 from vlaprof.profiler.measure.timing import UNAFFECTED_BY_A_PAUSE_S
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.spec.run import Spec
@@ -55,17 +56,30 @@ class Schedule:
         """After this the trial is cut. None if there is too little time to begin it."""
         leader = findings.leader()
         left_s = self.trials_left_s(leader)
-        usual_s = self.original.prepare_s + _REQUESTS_OF_THE_TURNS * self.original.request_s
-        hung_after_s = _HANG_FACTOR * usual_s + 0.03 * self.total_s
-        if any(SPEEDUPS[name].group == "runtime" for name in candidate.speedups):
-            usual_s += min(_LEAST_BUILD_S, 0.05 * self.total_s)
-            hung_after_s = usual_s + _BUILD_SHARE * self.total_s
+        usual_s = self._usual_s(candidate)
         # Until something leads, there is nothing to keep the time for.
         if leader is None and left_s < usual_s:
             left_s = self.left_s()
         if left_s < usual_s:
             return None
-        return min(left_s, hung_after_s)
+        return min(left_s, self._longest_s(candidate))
+
+    def loss_if_cut(self, candidate: Candidate, allowed_s: float) -> Loss:
+        if _builds(candidate) or allowed_s < self._longest_s(candidate):
+            reason = f"It ran out of time after {duration(allowed_s)}, so its speed is not known. Allow more time."
+            return Loss("unfinished", reason)
+        return Loss("failed", f"It was cut after {duration(allowed_s)}: it hung, or is far slower than the original.")
+
+    def _usual_s(self, candidate: Candidate) -> float:
+        usual_s = self.original.prepare_s + _REQUESTS_OF_THE_TURNS * self.original.request_s
+        if _builds(candidate):
+            usual_s += min(_LEAST_BUILD_S, 0.05 * self.total_s)
+        return usual_s
+
+    def _longest_s(self, candidate: Candidate) -> float:
+        if _builds(candidate):
+            return self._usual_s(candidate) + _BUILD_SHARE * self.total_s
+        return _HANG_FACTOR * self._usual_s(candidate) + 0.03 * self.total_s
 
     def pair_length(self, leader: Outcome) -> PairLength:
         """As many requests as a score needs, if half of the spare time pays for them."""
@@ -110,3 +124,8 @@ class Schedule:
         assert self.spec.action_samples
         actions_s = original.action_s * self.spec.action_samples * (1 + 1 / gain)
         return (self.spec.launches or LEAST_PAIRS) * pair_s + actions_s
+
+
+def _builds(candidate: Candidate) -> bool:
+    """Whether it compiles or exports."""
+    return any(SPEEDUPS[name].group == "runtime" for name in candidate.speedups)

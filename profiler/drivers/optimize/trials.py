@@ -16,7 +16,7 @@ from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Subject
 from vlaprof.profiler.measure.own_server import own_deployment
 from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, StoppedError
-from vlaprof.profiler.measure.progress import Progress, duration
+from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment
 from vlaprof.profiler.measure.session import Session
 from vlaprof.profiler.measure.timing import UNAFFECTED_BY_A_PAUSE_S
@@ -136,8 +136,7 @@ class Bench:
         except OutOfTime:
             # One that was fast, and ran out of time in the test of its actions, is left to the confirmation.
             if outcome.gain is None:
-                reason = f"It was cut after {duration(trial.allowed_s)}: it hung, or needs more time than was left."
-                outcome = replace(outcome, loss=Loss("failed", reason))
+                outcome = replace(outcome, loss=trial.loss_if_cut)
         except StoppedError:
             self._progress.note(MEASURING_AGAIN)
             return self.run(trial.after(self._clock.now_s() - began_s), original, findings)
@@ -211,6 +210,7 @@ class TrialOrder:
     candidate: Candidate
     allowed_s: float
     """To start and to show its gain."""
+    loss_if_cut: Loss
     read_out_deadline_s: float
     action_limit: float
     progress: Progress

@@ -1,5 +1,6 @@
 """What the search makes of actions that carry noise."""
 
+import numpy as np
 import pytest
 
 import vlaprof as api
@@ -7,7 +8,8 @@ from tests.profiler.compare.test_actions import MEANS, sample
 from tests.support import write_policy
 from vlaprof.profiler.compare.actions import difference_of_samples
 from vlaprof.profiler.drivers.optimize.findings import Candidate
-from vlaprof.profiler.drivers.optimize.judging import loss_by_the_actions
+from vlaprof.profiler.drivers.optimize.judging import ActionScale, loss_by_the_actions
+from vlaprof.profiler.record.readings import ActionSample
 
 
 @pytest.mark.parametrize("limit", [0.001, 0.005, 0.01])
@@ -31,6 +33,12 @@ def test_other_noise_counts_as_a_difference_without_the_second_pass():
     old, new = (each.changed(reseeded=each.reseeded[:3]) for each in (sample(0), sample(1)))
     assert loss_by_the_actions(difference_of_samples(old, new), 0.06).status == "actions_differ"
     assert loss_by_the_actions(difference_of_samples(old, old), 0.06) is None
+
+
+@pytest.mark.parametrize(("offset", "swing", "limit"), [(0, 2, 0.03), (3, 4, 0.06), (50, 0, 0.5)])
+def test_the_default_limit_leaves_out_the_offsets_except_to_admit_rounding(offset, swing, limit):
+    actions = (np.array([offset, -offset]) + np.array([swing, -swing]).reshape(2, 1, 1)).tolist()
+    assert ActionScale.of(ActionSample(seeded=actions, reseeded=actions)).default_limit == limit
 
 
 def test_a_failure_is_shared_only_through_changes_that_can_move_the_actions():

@@ -5,7 +5,6 @@ import signal
 import sys
 import time
 from pathlib import Path
-from statistics import median
 
 import pytest
 import yaml
@@ -13,6 +12,7 @@ import yaml
 import vlaprof as api
 from tests.profiler.service.client import ON_CPU, text
 from tests.support import is_gone, service, started, vlaprof, vlaprof_process, wait_for, write_policy
+from vlaprof.profiler.record.statistics import percentile
 
 SMALL = "cameras: {top: {height: 16, width: 16}}\nstate_dim: 4\n"
 ON_A_SMALL_ROBOT = ("--device", "cpu", "--protocol", "robot.yaml")
@@ -60,12 +60,16 @@ if self.steps == 4: actions += 0.001""")
     assert 1 < low <= result["speedup"] <= high
     assert result["action_difference"]["rmse"] == pytest.approx(0.001, rel=0.01)
     assert result["action_difference"]["observations"] == 32
-    assert result["max_action_error"] == pytest.approx(0.015 * result["action_std"], rel=0.06)
+    assert result["max_action_error"] == pytest.approx(
+        max(0.015 * result["action_spread"], 0.01 * result["action_std"]), rel=0.06
+    )
 
     assert yaml.safe_load(Path(result["settings_file"]).read_text())["steps"] == 4
     old, new = api.load(result["old_record_file"]), api.load(result["new_record_file"])
     assert len(list(Path("records").glob("*.json"))) == 2 and old.pairing == new.pairing
-    assert median(old.samples.request_ms) / median(new.samples.request_ms) == pytest.approx(result["speedup"])
+    assert percentile(old.samples.request_ms, 50) / percentile(new.samples.request_ms, 50) == pytest.approx(
+        result["speedup"]
+    )
     # The policy has no torch, and the server's refusal of a speed-up is enough to give that one up.
     for name in ("channels_last", "bf16", "compile"):
         assert sum(f"speed-up {name} cannot" in trial["reason"] for trial in result["trials"]) == 1
@@ -92,6 +96,22 @@ elif self.steps == 2 and observation["state"].tobytes().hex() not in open("seen"
     # No observation of the confirmation was seen before.
     assert loser.action_rmse == pytest.approx(0.5)
     assert best.records[1].protocol.integration_steps == 5
+
+
+@pytest.mark.slow
+def test_a_leader_whose_interval_is_wide_stays_the_unconfirmed_result():
+    # With 2 steps it is far faster, except in every third launch.
+    load = """if self.steps == 2:
+    open("launches", "a").write("x")
+    self.steps = 20 if len(open("launches").read()) % 3 == 0 else 2"""
+    length = ("--requests", 6, "--launches", 3, "--warmup", 2)
+    done = vlaprof_process(
+        "optimize", stepped_policy(load=load), *ON_A_SMALL_ROBOT, *length, "--try-steps", "2,6", "--json"
+    )
+    result = done.json
+    assert done.code == 4 and result["settings"] == {"steps": 2} and "varied too much" in result["why_unconfirmed"]
+    assert result["speedup_interval"][0] < 1 < result["speedup"] and result["unseen_observations"]
+    assert "made up the observations and the instructions" in Path(result["report_file"]).read_text()
 
 
 @pytest.mark.slow
@@ -139,8 +159,16 @@ def test_an_interrupt_gives_the_best_so_far_as_unconfirmed(caller):
     assert process.returncode == (0 if caller == "python" else 130)
     assert result["interrupted"] and not result["confirmed"] and result["settings"] == {"steps": 2}
     assert api.load(result["new_record_file"]).protocol.integration_steps == 2
-    assert "Unconfirmed" in Path(result["report_file"]).read_text() and Path(result["settings_file"]).exists()
+    assert "Unconfirmed" in Path(result["report_file"]).read_text()
+    assert result["latency_p50_ms"] == result["latency_p95_ms"] == {"old": None, "new": None}
+    assert "L95" not in Path(result["report_file"]).read_text()
+    assert "UNCONFIRMED" in Path(result["settings_file"]).read_text()
     assert_no_server_is_left()
+    if caller == "command":
+        used = vlaprof("run", policy, "--device", "cpu", "--settings", result["settings_file"], "--requests", 5)
+        assert "are unconfirmed" in used.text
+        with pytest.warns(UserWarning, match="are unconfirmed"):
+            api.load_policy(policy, device="cpu", settings=result["settings_file"])
 
 
 @pytest.mark.slow
