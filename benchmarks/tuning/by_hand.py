@@ -62,6 +62,8 @@ def in_bf16(parts, request):
                 layer.to(memory_format=torch.channels_last)
             if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.MultiheadAttention):
                 layer.bfloat16()
+        # LeRobot's loader sets autocast itself, which would override the one around the request.
+        part.forward = torch.autocast("cpu", torch.bfloat16)(part.forward)
     return torch.autocast("cpu", torch.bfloat16)(request)
 
 
