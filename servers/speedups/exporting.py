@@ -110,7 +110,13 @@ def _fingerprint(program: Any, inputs: tuple[Tensor, ...]) -> str:
     for module in program.graph_module.modules():
         digest.update(str(getattr(module, "graph", "")).encode())
     digest.update(str([(tensor.shape, tensor.dtype) for tensor in inputs]).encode())
-    for tensor in (*program.state_dict.values(), *program.constants.values()):
+    stored = {**program.state_dict, **program.constants}
+    # A method may use few of its module's weights.
+    used = {node.name for node in program.graph.nodes if node.users}
+    for each in program.graph_signature.input_specs:
+        if each.target is None or each.arg.name not in used:
+            continue
+        tensor = stored[each.target]
         digest.update(str(tensor.shape).encode())
         digest.update(bytes_of(tensor).data)
     return digest.hexdigest()[:32]

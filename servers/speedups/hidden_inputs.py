@@ -94,7 +94,9 @@ class HiddenInputs:
         # What was first reached by a longer path may not have been looked into as far.
         if self._depths.get(id(thing), _MOST_DEPTH + 1) <= depth:
             return
-        self._depths[id(thing)] = depth
+        # An export puts copies in the place of lists and dicts, so whether two of them are one must not matter.
+        if not issubclass(kind, list | tuple | dict | set):
+            self._depths[id(thing)] = depth
         torch = sys.modules["torch"]
         if issubclass(kind, torch.Tensor):
             self._visit_tensor(thing)

@@ -25,6 +25,7 @@ class Situation:
     threads: int | None
     """How many the original computes with. None if that is unknown, or the user has fixed it."""
     cores: int
+    cpu_has_bf16: bool = False
 
 
 def candidates(situation: Situation, findings: Findings) -> Iterator[Candidate]:
@@ -73,7 +74,8 @@ def _wishes(situation: Situation, findings: Findings) -> Iterator[_Wish]:
 
 
 def _on_a_cpu(base: Candidate, situation: Situation, findings: Findings) -> Iterator[_Wish]:
-    if situation.precision in ("bf16", "fp16"):
+    # Where the CPU has the weights' own arithmetic, fp32 is slower, and is left for the end.
+    if situation.precision == "fp16" or (situation.precision == "bf16" and not situation.cpu_has_bf16):
         yield _Wish(base.plus("fp32"), HARMLESS)
     yield _Wish(base.plus("bf16"), HARMLESS)
     if situation.precision is None and not _has_gained("bf16", findings):

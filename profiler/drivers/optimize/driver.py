@@ -19,6 +19,7 @@ from vlaprof.profiler.drivers.optimize.schedule import DEFAULT_MAX_TIME_S, Sched
 from vlaprof.profiler.drivers.optimize.trials import Bench, Original, TrialOrder, for_the_search
 from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
 from vlaprof.profiler.drivers.time_limit import TimeLimit
+from vlaprof.profiler.measure.devices.machine import cpu_has_bf16
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.signals import signals_held
@@ -151,6 +152,7 @@ class _Run:
             steps_to_try=[steps for steps in self.order.search.try_steps if steps != record.protocol.integration_steps],
             threads=threads if isinstance(threads, int) and self.order.spec.threads is None else None,
             cores=min(record.host.usable_cores, max(1, round(record.host.cpu_quota_cores or record.host.usable_cores))),
+            cpu_has_bf16=cpu_has_bf16(),
         )
 
 

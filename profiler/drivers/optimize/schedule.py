@@ -16,6 +16,7 @@ from vlaprof.protocols.speedups import SPEEDUPS
 DEFAULT_MAX_TIME_S = 900.0
 _MOST_RESERVED_SHARE = 0.6
 _MARGIN = 1.2
+_SLIGHT_GAIN = 1.15
 _CACHED_SHARE = 0.5
 """Of the time for compiling or exporting, about this much is spent again in a launch that finds the cache."""
 _LEAST_BUILD_S = 20.0
@@ -57,7 +58,10 @@ class Schedule:
         leader = findings.leader()
         left_s = self.trials_left_s(leader)
         usual_s = self._usual_s(candidate)
-        # Until something leads, there is nothing to keep the time for.
+        # Finding a real gain is worth more than confirming a slight one, or none.
+        has_little_to_confirm = leader is None or (leader.gain or 1) < _SLIGHT_GAIN
+        if has_little_to_confirm and left_s < hung_after_s:
+            left_s = max(left_s, self.left_s() / 2)
         if leader is None and left_s < usual_s:
             left_s = self.left_s()
         if left_s < usual_s:

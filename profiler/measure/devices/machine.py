@@ -38,6 +38,10 @@ def cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
+def cpu_has_bf16() -> bool:
+    return re.search(r"\b(avx512_|amx_)?bf16\b", _text("proc/cpuinfo")) is not None
+
+
 def usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))

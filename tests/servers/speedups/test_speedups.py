@@ -12,6 +12,7 @@ from tests.support import QUICK, vlaprof, write_policy
 from vlaprof.common.errors import SpeedupError
 from vlaprof.protocols.speedups import SPEEDUPS, Tuning, compiled_models_folder, in_order
 from vlaprof.servers.speedups.applying import apply_speedups, function_for
+from vlaprof.servers.speedups.hidden_inputs import HiddenInputs
 from vlaprof.servers.speedups.subject import Loaded
 
 torch = pytest.importorskip("torch")
@@ -177,6 +178,17 @@ def test_what_first_changes_after_the_export_is_followed(set_the_goal, monkeypat
     set_the_goal(plain)
     assert np.abs(fast.infer(1) - plain.infer(1)).max() < 1e-5 < np.abs(before - plain.infer(1)).max()
     assert (effect.parts, effect.count_plain_calls()) == (["model"], 0)
+
+
+def test_equal_copies_of_a_shared_list_are_no_change():
+    model = Model()
+    model.encoder.names = model.head.names = ["a", "b"]
+    hidden = HiddenInputs(model)
+    before = hidden.key()
+    model.head.names = ["a", "b"]
+    assert hidden.key() == before
+    model.head.names[1] = "c"
+    assert hidden.key() != before
 
 
 @pytest.mark.slow
