@@ -60,7 +60,7 @@ class Schedule:
         usual_s = self._usual_s(candidate)
         # Finding a real gain is worth more than confirming a slight one, or none.
         has_little_to_confirm = leader is None or (leader.gain or 1) < _SLIGHT_GAIN
-        if has_little_to_confirm and left_s < hung_after_s:
+        if has_little_to_confirm:
             left_s = max(left_s, self.left_s() / 2)
         if leader is None and left_s < usual_s:
             left_s = self.left_s()
