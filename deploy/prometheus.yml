@@ -11,3 +11,9 @@ scrape_configs:
       credentials_file: /run/secrets/vlaprof_token
     static_configs:
       - targets: ["vlaprof:8080"]
+
+  # List each robot's `metrics_port` and each `vlaprof host` here, such as ["arm-1:9464", "gpu-box:8000"].
+  - job_name: fleet
+    scrape_interval: 10s
+    static_configs:
+      - targets: []

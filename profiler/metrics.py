@@ -95,6 +95,11 @@ def _cache_is_held(series: _Series) -> float | None:
     return 1 if basis == "held" else 0
 
 
+def _keeps_up(kind: str, series: _Series) -> float | None:
+    verdict = getattr(series.latest.keeps_up, kind, None)
+    return None if verdict is None else int(verdict)
+
+
 _GAUGES = (
     *(_Gauge(each.metric, each.meaning, partial(_headline, each)) for each in HEADLINES.values()),
     _Gauge("latency_p95_low_seconds", "The lower end of L95's 95% interval.", _latency_low_s),
@@ -105,6 +110,8 @@ _GAUGES = (
         _previous_latency_s,
     ),
     _Gauge("memory_cache_held", "1 if M includes a cache that could not be released.", _cache_is_held),
+    _Gauge("keeps_up_blocking", "1 if a client that blocks keeps up.", partial(_keeps_up, "blocking")),
+    _Gauge("keeps_up_asynchronous", "1 if an asynchronous client keeps up.", partial(_keeps_up, "asynchronous")),
     _Gauge("failed_checks", "Checks that failed.", lambda series: series.latest.failed_checks),
     _Gauge("unmet_budgets", "Budgets that were not met.", lambda series: series.latest.unmet_budgets),
     _Gauge("measured_timestamp_seconds", "When the run began.", lambda series: series.latest.created.timestamp()),

@@ -44,6 +44,14 @@ class PolicySource(Model):
     options: dict[str, str] = {}
 
 
+class Monitoring(Model):
+    """What a hosted server exports that only the command which hosts it can know."""
+
+    baseline_p95_ms: float | None = None
+    device_memory_fd: int | None = None
+    """A file whose first 8 bytes are the latest reading, little-endian. It is 0 while there is none."""
+
+
 class ServerSpec(Model):
     """Sent on the server's standard input, where other users cannot read the options."""
 
@@ -52,6 +60,7 @@ class ServerSpec(Model):
     protocol: Protocol
     default_inputs: Protocol
     tuning: Tuning = Tuning()
+    monitoring: Monitoring = Monitoring()
     api: ServedApi = "kserve"
     """KServe's routes are always served, and openpi's WebSocket only if it is named."""
     listen_fd: int | None

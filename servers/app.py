@@ -73,7 +73,7 @@ def _start_http_thread(app: ASGIApp, listener: socket.socket, api: control.Serve
 
 def create_app(spec: control.ServerSpec, runner: PolicyRunner, worker: Worker) -> ASGIApp:
     api = FastAPI(title="vlaprof inference server", version=__version__, openapi_url=None)
-    metrics = ServerMetrics()
+    metrics = ServerMetrics(spec.monitoring)
     infer = InferRoute(runner, worker, metrics)
     warm_up = WarmUp(runner, worker, is_needed=bool(spec.tuning.speedups) and not spec.measured)
     _add_error_handlers(api)

@@ -1,5 +1,6 @@
 """The server's own Prometheus metrics."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from vlaprof.protocols.control import Monitoring
 from vlaprof.servers.runner import STAGES
 from vlaprof.servers.runtime import started_torch_cuda
 
@@ -35,13 +37,30 @@ class _AllocatorCollector(Collector):
         )
 
 
+class _MonitoringCollector(Collector):
+    def __init__(self, monitoring: Monitoring) -> None:
+        self._monitoring = monitoring
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        baseline_ms = self._monitoring.baseline_p95_ms
+        if baseline_ms:
+            meaning = "L95 of the record that was given as the baseline."
+            yield GaugeMetricFamily("vlaprof_server_baseline_p95_seconds", meaning, baseline_ms / 1e3)
+        descriptor = self._monitoring.device_memory_fd
+        size_bytes = 0 if descriptor is None else int.from_bytes(os.pread(descriptor, 8, 0), "little")
+        if size_bytes:
+            yield _memory_gauge("device", "All that the server's processes hold on the GPU, from NVML.", size_bytes)
+
+
 def _memory_gauge(name: str, meaning: str, size_bytes: int) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"vlaprof_server_memory_{name}_bytes", meaning, size_bytes)
 
 
 class ServerMetrics:
-    def __init__(self) -> None:
+    def __init__(self, monitoring: Monitoring | None = None) -> None:
         self._registry = CollectorRegistry()
+        if monitoring:
+            self._registry.register(_MonitoringCollector(monitoring))
         self._requests = Histogram(
             "vlaprof_server_request_seconds",
             "From a request's first byte to its reply, for requests that gave actions.",

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
@@ -162,17 +163,22 @@ def host(
     served_api: Annotated[
         str, typer.Option("--api", metavar="kserve|openpi", help="With openpi, also serve openpi's WebSocket clients.")
     ] = "kserve",
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="RECORD", help="Export this record's L95, to hold the live p95 against.")
+    ] = None,
     **settings: Any,
 ) -> None:
     """Serve a policy to robots, over the Open Inference Protocol (KServe v2) or as openpi does, until Ctrl-C."""
     from vlaprof.profiler.measure import hosting
+    from vlaprof.profiler.record.store import read_record
 
     known: dict[str, ServedApi] = {name: name for name in get_args(ServedApi)}
     api = known.get(served_api.strip().lower())
     if api is None:
         raise InputError(f"--api is '{served_api}'. Choose from {', '.join(known)}.")
+    record = read_record(baseline) if baseline else None
     try:
-        hosting.host(read_spec(settings), api, bind, port, lambda line: terminal.say(line, stderr=True))
+        hosting.host(read_spec(settings), api, bind, port, record, lambda line: terminal.say(line, stderr=True))
     except KeyboardInterrupt:
         terminal.say("Stopped.", stderr=True)
 

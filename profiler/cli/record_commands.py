@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,27 +11,43 @@ from vlaprof.profiler.cli.measure_commands import with_settings
 from vlaprof.profiler.report import terminal
 from vlaprof.profiler.spec.rules import read_rules
 
+if TYPE_CHECKING:
+    from vlaprof.control_loop.result import LoopResult
+    from vlaprof.profiler.record.record import Record
+
 
 def show(records: options.RecordPaths, markdown: options.Markdown = False, as_json: options.Json = False) -> None:
-    """Verify records, and print their results."""
+    """Verify records, and print their results. It also opens a control loop's recording."""
+    from vlaprof.control_loop import result as loop_result
+    from vlaprof.profiler.cli.loop_view import show_loop
     from vlaprof.profiler.cli.record_view import render_record
     from vlaprof.profiler.record.record import to_json
-    from vlaprof.profiler.record.store import read_record
-    from vlaprof.profiler.report.markdown import records_markdown
+    from vlaprof.profiler.report.markdown import results_markdown
 
     options.require_one_format(json=as_json, markdown=markdown)
-    verified = [read_record(path) for path in records]
+    verified, loops = _read(records)
     if markdown:
-        print(records_markdown(verified))
-    elif as_json and len(verified) == 1:
-        print(to_json(verified[0]))
+        print(results_markdown(verified, loops))
     elif as_json:
-        print(f"[{', '.join(map(to_json, verified))}]")
+        documents = [*map(to_json, verified), *map(loop_result.as_json, loops)]
+        print(documents[0] if len(documents) == 1 else f"[{', '.join(documents)}]")
     else:
         for number, record in enumerate(verified):
             if number > 0:
                 print()
             terminal.show(render_record(record))
+        for number, loop in enumerate(loops, start=len(verified)):
+            if number > 0:
+                print()
+            show_loop(loop)
+
+
+def _read(paths: list[Path]) -> "tuple[list[Record], list[LoopResult]]":
+    from vlaprof.profiler.record.loop_files import is_a_loop, read_loop
+    from vlaprof.profiler.record.store import read_record
+
+    records = [read_record(path) for path in paths if not is_a_loop(path)]
+    return records, [read_loop(path) for path in paths if is_a_loop(path)]
 
 
 def verify(record: options.RecordPath, as_json: options.Json = False) -> None:
@@ -73,19 +89,18 @@ def report(
     markdown: options.Markdown = False,
 ) -> None:
     """Verify records, and write one HTML file that opens offline, or a table in Markdown."""
-    from vlaprof.profiler.record.store import read_record
     from vlaprof.profiler.report.html import render_report, write_page
-    from vlaprof.profiler.report.markdown import records_markdown
+    from vlaprof.profiler.report.markdown import results_markdown
 
-    verified = [read_record(path) for path in records]
+    verified, loops = _read(records)
     if markdown and out is None:
-        print(records_markdown(verified))
+        print(results_markdown(verified, loops))
         return
     out = out or Path("report.html")
     if markdown or out.suffix.lower() == ".md":
-        write_page(out, lambda: f"{records_markdown(verified)}\n", suffixes=(".md",))
+        write_page(out, lambda: f"{results_markdown(verified, loops)}\n", suffixes=(".md",))
     else:
-        write_page(out, lambda: render_report(verified))
+        write_page(out, lambda: render_report(verified, loops))
     terminal.say(f"Report: {out}")
 
 

@@ -12,9 +12,10 @@ from vlaprof.profiler.compare.causes import PartChange, StageChange, moved_part,
 from vlaprof.profiler.compare.comparability import MEMORY_BASIS, accepted_differences, require_alike
 from vlaprof.profiler.compare.ratio import LAUNCH_ALLOWANCE
 from vlaprof.profiler.compare.verdict import Judgement, Verdict, judge_figures
+from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import L95, D, Headline, M, W
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import Interval
+from vlaprof.profiler.record.schema import Interval, KeepsUp
 from vlaprof.profiler.spec.rules import Rules
 
 EXIT_CODES: dict[Verdict, int] = {"no_regression": 0, "regression": 1, "cannot_tell": 4}
@@ -32,6 +33,7 @@ class Side(Model):
     name: str
     requests: int
     launches: int
+    keeps_up: KeepsUp | None = None
 
 
 class Comparison(Model):
@@ -166,7 +168,13 @@ def _memory_tolerance_gib(old: Record, judgement: Judgement) -> float | None:
 
 def _side(record: Record) -> Side:
     samples = record.samples
-    return Side(id=record.id, name=record.name, requests=len(samples.request_ms), launches=len(samples.launches))
+    return Side(
+        id=record.id,
+        name=record.name,
+        requests=len(samples.request_ms),
+        launches=len(samples.launches),
+        keeps_up=keeps_up(record, record.summary),
+    )
 
 
 def _change(figure: Headline, old: Record, new: Record, varied: set[str], spelling: Spelling) -> Change:

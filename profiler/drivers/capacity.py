@@ -12,7 +12,6 @@ from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment
 from vlaprof.profiler.measure.session import measure_launch
-from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Limit, RobotSearch, RobotTrial
 from vlaprof.profiler.record.statistics import percentile
@@ -122,6 +121,6 @@ def _limit_of_the_server(record: Record, max_p95_ms: float | None) -> Limit | No
         return None
     # A robot that executes every predicted action stands still for any latency, so only the rate can decide.
     executes_whole_chunks = cadence.predicted != 1 and cadence.executed == cadence.predicted
-    if executes_whole_chunks or keeps_up(cadence):
+    if executes_whole_chunks or cadence.asynchronous:
         return None
     return Limit.CADENCE

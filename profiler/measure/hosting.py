@@ -1,9 +1,16 @@
 """Serves a policy without measuring it."""
 
+import os
+import subprocess
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
-from vlaprof.common.errors import PolicyError
+from vlaprof.common.errors import InputError, PolicyError
+from vlaprof.common.messages import message
+from vlaprof.profiler.measure.memory.gpu import GpuProbe
+from vlaprof.profiler.record.record import Record
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.profiler.measure.devices.selection import open_target
 from vlaprof.profiler.measure.own_server import OwnServer, listen, plan_server, start_server
@@ -15,16 +22,26 @@ from vlaprof.protocols.layout_reader import LayoutReader
 from vlaprof.protocols.protocol import Protocol, describe_cameras
 from vlaprof.protocols.slots import IMAGE_FORMATS
 
+# NVML's list of processes holds a lock of the driver's, so it is seldom read.
+_MEMORY_INTERVAL_S = 10.0
 _OPENPI_NEEDS = {"msgpack": "msgpack", "websockets": "websockets"}
 
 
-def host(spec: Spec, api: control.ServedApi, address: str, port: int, say: Callable[[str], None]) -> NoReturn:
-    with open_target(spec.device) as target:
+def host(
+    spec: Spec, api: control.ServedApi, address: str, port: int, baseline: Record | None, say: Callable[[str], None]
+) -> NoReturn:
+    with open_target(spec.device) as target, tempfile.TemporaryFile() as memory_file:
+        monitoring = control.Monitoring(
+            baseline_p95_ms=_latency_of(baseline) if baseline else None, device_memory_fd=memory_file.fileno()
+        )
+        if baseline and baseline.device.model != target.device.model:
+            say(f"Warning: The baseline was measured on {baseline.device.model}, and this is {target.device.model}.")
+        probe = GpuProbe(target) if target.is_gpu else None
         plan = plan_server(spec)
         if api == "openpi":
             require_packages(plan.python, _OPENPI_NEEDS)
         check_checkpoints(plan.policy)
-        with start_server(plan, target, listen(address, port), None, api=api) as server:
+        with start_server(plan, target, listen(address, port), None, api=api, monitoring=monitoring) as server:
             try:
                 description = server.wait_until_ready(spec.startup_timeout, lambda: None).description
                 resolved = control.resolve(plan.protocol, description, plan.default_inputs)
@@ -44,10 +61,28 @@ def host(spec: Spec, api: control.ServedApi, address: str, port: int, say: Calla
             say(f"Serving {spec.policy} on {target.device.model} at {server.url}{wire.INFER_PATH}")
             if api == "openpi":
                 say(f"openpi's clients connect to {server.url.replace('http', 'ws', 1)}")
+            if probe:
+                _share_the_memory_readings(server.child.process, probe, memory_file.fileno())
             server.child.process.wait()
             exit_error = server.child.exit_error("The policy's process", wait_s=0)
             assert exit_error
             raise exit_error
+
+
+def _latency_of(baseline: Record) -> float:
+    summary = baseline.under_todays_rules().summary
+    if summary.latency_p95_ms is None:
+        raise InputError(message("The baseline has no L95. {why}", why=summary.why_missing("latency_p95_ms")))
+    return summary.latency_p95_ms
+
+
+def _share_the_memory_readings(process: "subprocess.Popen[bytes]", probe: GpuProbe, descriptor: int) -> None:
+    """Until the server ends. The readings are taken here because the policy's environment may lack NVML's binding."""
+    while process.poll() is None:
+        size_bytes = probe.held_now_bytes(process.pid) or 0
+        os.pwrite(descriptor, size_bytes.to_bytes(8, "little"), 0)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_MEMORY_INTERVAL_S)
 
 
 def _check_the_layout(resolved: control.Resolved, python: str) -> Protocol:

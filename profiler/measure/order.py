@@ -3,10 +3,12 @@
 from vlaprof.common.model import Model
 from vlaprof.common.privacy import Redactor
 from vlaprof.profiler.record.figures import HEADLINES
-from vlaprof.profiler.record.schema import BudgetName
+from vlaprof.profiler.record.schema import BudgetName, Limits
 from vlaprof.profiler.spec.rules import Rules
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.profiler.spec.search import Search
+
+_BUDGETS: list[BudgetName] = [*(each.budget for each in HEADLINES.values() if each.budget), "must_keep_up"]
 
 
 class Secrets(Model):
@@ -48,9 +50,5 @@ class Order(Model):
         return Secrets(options=options, texts=texts)
 
 
-def limits_of(spec: Spec) -> dict[BudgetName, float]:
-    limits = {}
-    for headline in HEADLINES.values():
-        if headline.budget and getattr(spec, headline.budget) is not None:
-            limits[headline.budget] = getattr(spec, headline.budget)
-    return limits
+def limits_of(spec: Spec) -> Limits:
+    return {name: getattr(spec, name) for name in _BUDGETS if getattr(spec, name) is not None}

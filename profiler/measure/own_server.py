@@ -197,6 +197,7 @@ def start_server(
     log: IO[bytes] | None,
     watch: FileWatch | None = None,
     api: control.ServedApi = "kserve",
+    monitoring: control.Monitoring | None = None,
 ) -> Iterator[OwnServer]:
     """With a log the server is one to be measured. Without, it is only hosted, and prints to our terminal."""
     source = plan.policy.source
@@ -205,7 +206,10 @@ def start_server(
     passed_fds = [listener.fileno()]
     if object_fd is not None:
         passed_fds.append(object_fd)
+    if monitoring and monitoring.device_memory_fd is not None:
+        passed_fds.append(monitoring.device_memory_fd)
     spec = control.ServerSpec(
+        monitoring=monitoring or control.Monitoring(),
         object_fd=object_fd,
         source=source,
         device="cuda:0" if target.is_gpu else "cpu",

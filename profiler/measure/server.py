@@ -155,12 +155,14 @@ class Deployment:
 
 
 def protocol_of(spec: Spec) -> Protocol:
-    overrides = spec.model_dump(include={"precision", "requests", "warmup", "episodes"})
+    overrides = spec.model_dump(include={"precision", "requests", "warmup", "episodes", "control_hz", "execution_horizon"})
     protocol = load_protocol(spec.protocol, integration_steps=spec.steps, **overrides)
     if spec.robots and not spec.rate and not protocol.control_hz:
         raise InputError(
-            message("{--robots} needs the rate of each robot's requests: give {--rate}, or control_hz in the protocol.")
+            message("{--robots} needs the rate of each robot's requests: give {--rate} or {--control-hz}.")
         )
+    if spec.must_keep_up and not protocol.control_hz:
+        raise InputError(message("{--must-keep-up} needs the robot's control rate: give {--control-hz}."))
     return protocol
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vlaprof.profiler.record.budgets import judge
 from vlaprof.profiler.record.checks.table import run_checks
-from vlaprof.profiler.record.schema import Budget, BudgetName, Check, Evidence, Summary
+from vlaprof.profiler.record.schema import Budget, BudgetName, Check, Evidence, Limits, Summary
 from vlaprof.profiler.record.summary import summarise
 
 RULES_VERSION = 3
@@ -22,7 +22,7 @@ class Analysis:
         return any(check.name == check_name and check.status == "fail" for check in self.checks)
 
 
-def analyse(evidence: Evidence, limits: Mapping[BudgetName, float] | None = None) -> Analysis:
+def analyse(evidence: Evidence, limits: Limits | None = None) -> Analysis:
     checks = run_checks(evidence)
     summary = summarise(evidence, checks)
     return Analysis(checks, summary, judge(limits or {}, summary))

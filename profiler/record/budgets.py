@@ -1,14 +1,12 @@
 """Each budget's comparison. Like the rest of the arithmetic, it holds for records of any rules."""
 
-from collections.abc import Mapping
-
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.findings import Finding
-from vlaprof.profiler.record.schema import Budget, BudgetName, Summary
+from vlaprof.profiler.record.schema import Budget, BudgetName, ClientKind, Limits, Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 
 
-def judge(limits: Mapping[BudgetName, float], summary: Summary) -> list[Budget]:
+def judge(limits: Limits, summary: Summary) -> list[Budget]:
     return [Budget(name=name, limit=limit, met=_is_met(name, limit, summary)) for name, limit in limits.items()]
 
 
@@ -24,7 +22,9 @@ def budgeted_value(name: BudgetName, summary: Summary) -> float | None:
     return summary.memory_needed_gib
 
 
-def _is_met(name: BudgetName, limit: float, summary: Summary) -> bool:
+def _is_met(name: BudgetName, limit: float | ClientKind, summary: Summary) -> bool:
+    if isinstance(limit, str):
+        return getattr(summary.cadence, limit, None) is True
     value = budgeted_value(name, summary)
     if value is None:
         return False

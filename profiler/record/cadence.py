@@ -1,10 +1,11 @@
 """Whether a policy keeps up with a schedule of requests, and with a robot's control loop."""
 
 import math
+from typing import get_args
 
 from vlaprof.profiler.record.backlog import backlog_grows
 from vlaprof.profiler.record.readings import Samples
-from vlaprof.profiler.record.schema import Cadence, Evidence, Interval, Pacing
+from vlaprof.profiler.record.schema import Cadence, ClientKind, Evidence, Interval, KeepsUp, Pacing, Summary
 from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, percentile
 from vlaprof.protocols.protocol import Protocol
 
@@ -64,26 +65,61 @@ def plausible_latency_ms(evidence: Evidence, interval_ms: Interval) -> Interval:
     return low_ms or min(samples.request_ms), high_ms
 
 
-def keeps_up(cadence: Cadence) -> bool:
-    """A policy of single actions has no chunk to overlap, and only has to answer within a tick."""
-    return cadence.delay_ticks <= 1 if cadence.predicted == 1 else bool(cadence.asynchronous)
+def keeps_up(evidence: Evidence, summary: Summary) -> KeepsUp | None:
+    """Even a run that is too short for a cadence can show that a policy is too slow."""
+    if not evidence.protocol.control_hz or summary.latency_p95_ms is None:
+        return None
+    return _verdicts(evidence.protocol, *plausible_latency_ms(evidence, summary.latency_p95_interval_ms))
+
+
+def cadence_of(protocol: Protocol, fastest_ms: float | None, slowest_ms: float, mean_ms: float) -> Cadence:
+    verdicts = _verdicts(protocol, fastest_ms, slowest_ms)
+    cadence = cadence_at(protocol, verdicts.control_hz, slowest_ms, mean_ms)
+    return cadence.changed(blocking=verdicts.blocking, asynchronous=verdicts.asynchronous)
+
+
+def _verdicts(protocol: Protocol, fastest_ms: float | None, slowest_ms: float | None) -> KeepsUp:
+    """Yes if the slowest plausible L95 is fast enough, and no if even the fastest is too slow."""
+    control_hz = protocol.control_hz
+    assert control_hz
+    verdicts: dict[str, bool | None] = {}
+    for kind in get_args(ClientKind):
+        if slowest_ms and getattr(cadence_at(protocol, control_hz, slowest_ms, mean_ms=1), kind):
+            verdicts[kind] = True
+        elif fastest_ms and getattr(cadence_at(protocol, control_hz, fastest_ms, mean_ms=1), kind) is False:
+            verdicts[kind] = False
+        else:
+            verdicts[kind] = None
+    return KeepsUp(control_hz=control_hz, **verdicts)
 
 
 def cadence_at(protocol: Protocol, control_hz: float, latency_ms: float, mean_ms: float) -> Cadence:
     """With delay d in ticks, executed horizon s and predicted horizon H, overlapping needs d ≤ s ≤ H − d."""
     # Rounded first, so that 60 ms at 50 Hz is 3 ticks whatever the floating point says.
-    delay_ticks = math.ceil(round(latency_ms * control_hz / 1e3, 9))
+    delay_ticks = max(1, math.ceil(round(latency_ms * control_hz / 1e3, 9)))
+    cadence = Cadence(latency_ms=latency_ms, delay_ticks=delay_ticks, blocking=delay_ticks == 1)
     predicted = protocol.prediction_horizon or protocol.execution_horizon
+    if not predicted:
+        return cadence
     executed = protocol.execution_horizon or predicted
-    if not predicted or not executed:
-        return Cadence(latency_ms=latency_ms, delay_ticks=delay_ticks)
-    most_delay_ticks = min(executed, predicted - executed)
-    return Cadence(
-        latency_ms=latency_ms,
-        delay_ticks=delay_ticks,
+    most_delay_ticks = longest_delay_ticks(predicted, protocol.execution_horizon)
+    if 2 * delay_ticks <= predicted:
+        horizons = (delay_ticks, predicted - delay_ticks)
+        cadence = cadence.changed(execution_horizons=horizons, request_with_actions_left=delay_ticks)
+    return cadence.changed(
         executed=executed,
         predicted=predicted,
         still_share=mean_ms / (mean_ms + 1e3 * executed / control_hz),
         asynchronous=delay_ticks <= most_delay_ticks,
         highest_asynchronous_hz=1e3 * most_delay_ticks / latency_ms,
     )
+
+
+def longest_delay_ticks(predicted: int, executed: int | None) -> int:
+    """What an asynchronous client can bear. If nobody has stated its horizon, it may choose the best."""
+    # Single actions leave nothing to overlap, so the reply must come within a tick.
+    if predicted == 1:
+        return 1
+    if executed is None:
+        return predicted // 2
+    return min(executed, predicted - executed)

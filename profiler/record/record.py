@@ -6,16 +6,17 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field, model_validator
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.folders import expand_home
 from vlaprof.profiler.record.analysis import RULES_VERSION, Analysis, analyse
+from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.files import file_stem, write_atomically
-from vlaprof.profiler.record.schema import SCHEMA_VERSION, Budget, BudgetName, Check, Evidence, Summary
+from vlaprof.profiler.record.schema import SCHEMA_VERSION, Budget, BudgetName, Check, ClientKind, Evidence, Limits, Summary
 from vlaprof.profiler.record.statistics import percentile
 
 _FIRST_KEYS = (
@@ -61,7 +62,7 @@ class Record(Evidence):
         return all(check.status != "fail" for check in self.checks) and all(budget.met for budget in self.budgets)
 
     @property
-    def limits(self) -> dict[BudgetName, float]:
+    def limits(self) -> Limits:
         return {budget.name: budget.limit for budget in self.budgets}
 
     def analyse_again(self) -> Analysis:
@@ -90,6 +91,11 @@ class Record(Evidence):
         values["latency_p95_low_ms"], values["latency_p95_high_ms"] = summary.latency_p95_interval_ms
         if summary.latency_p95_ms is not None:
             values["latency_p50_ms"] = percentile(self.samples.request_ms, 50)
+        verdicts = keeps_up(self, summary)
+        for kind in get_args(ClientKind):
+            verdict = getattr(verdicts, kind, None)
+            if verdict is not None:
+                values[f"keeps_up_{kind}"] = int(verdict)
         return {key: value for key, value in values.items() if isinstance(value, int | float)}
 
     def stored_as(self, content: bytes) -> "Record":
@@ -141,7 +147,7 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Record.model_json_schema(mode="serialization")}
 
 
-def seal(evidence: Evidence, limits: Mapping[BudgetName, float]) -> Record:
+def seal(evidence: Evidence, limits: Limits) -> Record:
     analysis = analyse(evidence, limits)
     record = Record(
         **dict(evidence),

@@ -1,5 +1,6 @@
 """The shape of a record: its evidence, and the results of analysing that."""
 
+from collections.abc import Mapping
 from enum import Enum
 from typing import Literal
 
@@ -26,7 +27,9 @@ ROUND_TRIP = (
 
 Interval = tuple[float | None, float | None]
 CheckStatus = Literal["pass", "warn", "fail", "skipped"]
-BudgetName = Literal["max_p95_ms", "max_memory_gib", "min_d"]
+BudgetName = Literal["max_p95_ms", "max_memory_gib", "min_d", "must_keep_up"]
+ClientKind = Literal["blocking", "asynchronous"]
+Limits = Mapping[BudgetName, float | ClientKind]
 
 
 class Check(Model):
@@ -54,8 +57,22 @@ class Check(Model):
 
 class Budget(Model):
     name: BudgetName
-    limit: float
+    limit: float | ClientKind
     met: bool
+
+    @model_validator(mode="after")
+    def _check_the_kind_of_limit(self) -> "Budget":
+        if isinstance(self.limit, str) != (self.name == "must_keep_up"):
+            raise ValueError(f"the budget {self.name} cannot have the limit {self.limit}")
+        return self
+
+
+class KeepsUp(Model):
+    """Whether a client of each kind keeps up at the control rate. Null where the requests cannot tell."""
+
+    control_hz: float
+    blocking: bool | None
+    asynchronous: bool | None
 
 
 class Pacing(Model):
@@ -76,9 +93,15 @@ class Cadence(Model):
     predicted: int | None = None
     still_share: float | None = None
     """Of the time, for a robot that waits for each chunk."""
+    blocking: bool | None = None
+    """Whether a reply comes within one control period. Like the next, it is null if the requests cannot tell."""
     asynchronous: bool | None = None
-    """Whether the next chunk can be computed while this one runs."""
+    """Whether the next chunk can be computed while this one runs: with the stated horizon, or else with some."""
     highest_asynchronous_hz: float | None = None
+    execution_horizons: tuple[int, int] | None = None
+    """The least and the most that work for an asynchronous client. Null if none does."""
+    request_with_actions_left: int | None = None
+    """Such a client must ask again while it has at least so many."""
 
 
 class Summary(Model):

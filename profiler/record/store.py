@@ -11,6 +11,7 @@ from pathlib import Path
 from vlaprof.common.errors import CheckError, InputError, VlaprofError
 from vlaprof.common.folders import cache_folder, expand_home
 from vlaprof.common.messages import message
+from vlaprof.control_loop.result import SUFFIX as LOOP_SUFFIX
 from vlaprof.profiler.record.files import file_stem, write_atomically
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SCHEMA_VERSION
@@ -94,10 +95,12 @@ def read_record(path: Path, shown_as: str | None = None) -> Record:
 
 def record_files(folder: Path) -> list[os.DirEntry[str]]:
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-        return [
-            each for each in entries if each.name.endswith(".json") and not each.name.startswith(".") and each.is_file()
-        ]
+        return [each for each in entries if _may_be_a_record(each.name) and each.is_file()]
     return []
+
+
+def _may_be_a_record(name: str) -> bool:
+    return name.endswith(".json") and not name.endswith(LOOP_SUFFIX) and not name.startswith(".")
 
 
 def read_folder(folder: Path) -> tuple[list[Record], dict[str, str]]:
@@ -117,6 +120,8 @@ def parse_record(content: bytes, source: str) -> Record:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not JSON, or is cut short ({error}).") from error
     version = document.get("schema_version") if isinstance(document, dict) else None
+    if isinstance(document, dict) and "loop_format" in document:
+        raise InputError(f"{source} is a control loop's recording. Open it with show or report, or on the Loops page.")
     if not isinstance(version, int):
         raise InputError(f"{source} is not a vlaprof record: it has no schema_version.")
     if version > SCHEMA_VERSION:

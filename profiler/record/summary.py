@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from vlaprof.profiler.record.arithmetic import Measured, Score, measure_figures, score
-from vlaprof.profiler.record.cadence import cadence_at, pacing, plausible_latency_ms
+from vlaprof.profiler.record.cadence import cadence_of, pacing, plausible_latency_ms
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.readings import Launch, MemoryBasis, MemoryMethod
 from vlaprof.profiler.record.reasons import Reason, because
@@ -137,10 +137,10 @@ def _cadence(evidence: Evidence, latency: Measured, bounds: _Bounds) -> Cadence 
         return because(Finding.NO_CONTROL_RATE)
     if isinstance(latency, Reason):
         return _NO_LATENCY
-    _, slowest_ms = plausible_latency_ms(evidence, bounds.ends)
+    fastest_ms, slowest_ms = plausible_latency_ms(evidence, bounds.ends)
     if slowest_ms is None:
         return bounds.why_open
-    return cadence_at(evidence.protocol, control_hz, slowest_ms, fmean(evidence.samples.request_ms))
+    return cadence_of(evidence.protocol, fastest_ms, slowest_ms, fmean(evidence.samples.request_ms))
 
 
 def _robots(evidence: Evidence) -> int | Reason:

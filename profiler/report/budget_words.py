@@ -3,12 +3,15 @@
 from vlaprof.profiler.record.budgets import budgeted_value
 from vlaprof.profiler.record.figures import HEADLINES, L95, D, Headline, M
 from vlaprof.profiler.record.schema import Budget, Summary
+from vlaprof.profiler.report.cadence_words import CLIENTS
 
 _HEADLINE_OF_BUDGET = {headline.budget: headline for headline in HEADLINES.values()}
 
 
 def describe_limit(budget: Budget) -> str:
     """Such as "M ≤ 4 GiB"."""
+    if isinstance(budget.limit, str):
+        return f"{CLIENTS[budget.limit]} keeps up"
     headline = _HEADLINE_OF_BUDGET[budget.name]
     relation = "≥" if headline is D else "≤"
     return f"{headline.symbol} {relation} {_with_unit(f'{budget.limit:g}', headline)}"
@@ -16,6 +19,9 @@ def describe_limit(budget: Budget) -> str:
 
 def describe_value(budget: Budget, summary: Summary) -> str:
     """Such as "it is 3 GiB"."""
+    if isinstance(budget.limit, str):
+        answers = {True: "it does", False: "it does not", None: "this run does not show that it does"}
+        return answers[getattr(summary.cadence, budget.limit, None)]
     headline = _HEADLINE_OF_BUDGET[budget.name]
     value = budgeted_value(budget.name, summary)
     if value is None:

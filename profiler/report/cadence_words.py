@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from statistics import fmean
 
-from vlaprof.profiler.record.cadence import cadence_at, keeps_up, plausible_latency_ms
+from vlaprof.profiler.record.cadence import cadence_at, keeps_up, longest_delay_ticks, plausible_latency_ms
 from vlaprof.profiler.record.figures import number
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import Cadence
+from vlaprof.profiler.record.schema import Cadence, KeepsUp
 from vlaprof.profiler.report.phrases import count_of
+
+CLIENTS = {"blocking": "a client that blocks", "asynchronous": "an asynchronous client"}
 
 
 def describe_pacing(record: Record) -> Iterator[str]:
@@ -23,56 +26,92 @@ def describe_pacing(record: Record) -> Iterator[str]:
         yield f"{rate_hz:g} Hz was not reached. Requests went out at {number(pacing.achieved_hz)} Hz, and {late}."
 
 
+def describe_keeping_up(verdicts: KeepsUp) -> str:
+    """For a table, such as "at 30 Hz: blocking no, asynchronous yes"."""
+    answers = {True: "yes", False: "no", None: "unknown"}
+    return (
+        f"at {verdicts.control_hz:g} Hz: blocking {answers[verdicts.blocking]}, "
+        f"asynchronous {answers[verdicts.asynchronous]}"
+    )
+
+
 def describe_cadence(record: Record) -> Iterator[str]:
-    protocol, summary = record.protocol, record.summary
-    if not protocol.control_hz or summary.latency_p95_ms is None:
+    verdicts = keeps_up(record, record.summary)
+    if verdicts is None:
         return
-    fastest_ms, _ = plausible_latency_ms(record, summary.latency_p95_interval_ms)
-    at_fastest = cadence_at(protocol, protocol.control_hz, latency_ms=fastest_ms or 1, mean_ms=1)
-    answer = _whether_it_keeps_up(summary.cadence, at_fastest, protocol.execution_horizon)
-    sentences = [f"At {protocol.control_hz:g} Hz {answer}."]
-    if summary.cadence:
-        sentences += _describe_delay(summary.cadence, slowest_request_ms=max(record.samples.request_ms))
-    yield " ".join(sentences)
-
-
-def _whether_it_keeps_up(at_slowest: Cadence | None, at_fastest: Cadence, stated_execution: int | None) -> str:
-    """The answer is yes if the slowest plausible L95 is fast enough, and no if even the fastest is too slow."""
-    if at_fastest.predicted is None:
-        return "whether it keeps up depends on prediction_horizon, which nobody stated"
-    if at_fastest.predicted > 1 and not stated_execution and 2 * at_fastest.delay_ticks <= at_fastest.predicted:
-        return "whether it keeps up depends on execution_horizon, which nobody stated"
-    if at_slowest and keeps_up(at_slowest):
-        return "it keeps up"
-    if keeps_up(at_fastest):
-        return "it may or may not keep up; more requests would tell"
-    return "it does not keep up"
-
-
-def _describe_delay(cadence: Cadence, slowest_request_ms: float) -> Iterator[str]:
-    ticks = count_of(cadence.delay_ticks, "control tick")
-    basis = "request" if cadence.latency_ms == slowest_request_ms else "plausible L95"
-    yield f"Actions come up to {ticks} late ({number(cadence.latency_ms)} ms, the slowest {basis})."
-    if cadence.still_share is not None:
-        yield f"A robot that waits for each chunk stands still {cadence.still_share:.1%} of the time."
-    if cadence.predicted and cadence.predicted > 1:
-        yield from _describe_asynchronous_execution(cadence, cadence.predicted)
-
-
-def _describe_asynchronous_execution(cadence: Cadence, predicted: int) -> Iterator[str]:
-    # The rate is rounded down, so that the one which is named does work.
-    highest_hz = math.floor((cadence.highest_asynchronous_hz or 0) * 10) / 10
-    if cadence.asynchronous:
-        yield f"Asynchronous execution works, up to {highest_hz:,g} Hz."
-        return
-    if cadence.executed == predicted:
-        yield (
-            f"The robot executes all {predicted} predicted actions, so none is left to run while the next are computed."
-        )
+    protocol = record.protocol
+    fastest_ms, slowest_ms = plausible_latency_ms(record, record.summary.latency_p95_interval_ms)
+    request_ms = record.samples.request_ms
+    cadence = cadence_at(protocol, verdicts.control_hz, slowest_ms or max(request_ms), fmean(request_ms))
+    sentences = [f"At {verdicts.control_hz:g} Hz, {_both_answers(verdicts, cadence)}."]
+    if slowest_ms is None:
+        sentences.append(f"Even the fastest plausible L95 is {number(fastest_ms)} ms.")
     else:
-        yield (
-            f"Asynchronous execution does not work, executing {cadence.executed} of {predicted}; "
-            f"it would up to {highest_hz:,g} Hz."
+        basis = "request" if slowest_ms == max(request_ms) else "plausible L95"
+        ticks = count_of(cadence.delay_ticks, "control tick")
+        sentences.append(f"Actions come up to {ticks} late ({number(slowest_ms)} ms, the slowest {basis}).")
+    if None in (verdicts.blocking, verdicts.asynchronous) and cadence.predicted:
+        sentences.append("More requests would settle what is open.")
+    yield " ".join(sentences)
+    if slowest_ms is not None:
+        yield _advice_for_blocking(cadence, verdicts.control_hz)
+    if cadence.predicted and cadence.predicted > 1 and (slowest_ms or not cadence.execution_horizons):
+        yield from _advice_for_asynchronous(cadence, cadence.predicted, protocol.execution_horizon, verdicts.control_hz)
+
+
+def _both_answers(verdicts: KeepsUp, cadence: Cadence) -> str:
+    answers = {True: "keeps up", False: "does not keep up", None: "may or may not keep up"}
+    blocking = f"{CLIENTS['blocking']} {answers[verdicts.blocking]}"
+    if cadence.predicted is None:
+        return f"{blocking}. For an asynchronous one that depends on prediction_horizon, which nobody stated"
+    return f"{blocking}, and an asynchronous one {answers[verdicts.asynchronous]}"
+
+
+def _advice_for_blocking(cadence: Cadence, control_hz: float) -> str:
+    period_ms = 1e3 / control_hz
+    if cadence.blocking:
+        advice = f"A blocking client has {number(period_ms - cadence.latency_ms)} ms of that tick left for its cameras."
+    else:
+        advice = (
+            f"A blocking client needs a reply within {number(period_ms)} ms, "
+            f"or a rate of {_rounded_down(1e3 / cadence.latency_ms)} Hz or less."
         )
-    if 2 * cadence.delay_ticks <= predicted:
-        yield f"An execution_horizon from {cadence.delay_ticks} to {predicted - cadence.delay_ticks} would work."
+    if cadence.executed is None or cadence.still_share is None:
+        return advice
+    return (
+        f"{advice} openpi's is one: with ActionChunkBroker(action_horizon={cadence.executed}) "
+        f"it waits for {cadence.still_share:.1%} of the time."
+    )
+
+
+def _advice_for_asynchronous(cadence: Cadence, predicted: int, stated: int | None, control_hz: float) -> Iterator[str]:
+    if cadence.execution_horizons is None:
+        most_ticks = longest_delay_ticks(predicted, executed=None)
+        yield (
+            f"No execution horizon works for an asynchronous client. It needs a reply within "
+            f"{number(1e3 * most_ticks / control_hz)} ms, or a rate of "
+            f"{_rounded_down(1e3 * most_ticks / cadence.latency_ms)} Hz or less."
+        )
+        return
+    least, most = cadence.execution_horizons
+    span = f"{least} to {most}" if least < most else str(least)
+    advice = f"For an asynchronous client, execute {span} of the {predicted} actions"
+    if stated and not cadence.asynchronous:
+        advice += f", and not {stated} as now"
+    yield f"{advice}, and ask again with at least {least} left."
+    # The middle leaves the most room for the 1 request in 20 that is slower still.
+    executed = stated if stated and cadence.asynchronous else predicted // 2
+    left = predicted - executed
+    # Rounded up, since LeRobot's client asks once the share that is left is no more than this.
+    share = math.ceil(1000 * left / predicted) / 1000
+    yield (
+        f"To execute {executed}, give LeRobot's rollout --inference.type=rtc --inference.queue_threshold={left}, or "
+        f"--inference.type=remote --inference.refill_seconds={left / control_hz:.3g}. Give its older robot_client "
+        f"--actions_per_chunk={predicted} --chunk_size_threshold={share:g}."
+    )
+
+
+def _rounded_down(rate_hz: float) -> str:
+    """To three digits, so that the rate which is named does work."""
+    step = 10 ** (math.floor(math.log10(rate_hz)) - 2)
+    return f"{math.floor(rate_hz / step) * step:,g}"

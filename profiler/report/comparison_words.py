@@ -9,6 +9,7 @@ from vlaprof.profiler.compare.comparison import Change, Comparison, Side
 from vlaprof.profiler.compare.explanation import LARGE_MEMORY_CHANGE, describe_latency_ratio
 from vlaprof.profiler.compare.ratio import Ratio
 from vlaprof.profiler.compare.verdict import Verdict
+from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.record.figures import HEADLINES, L95, Headline, M, number
 from vlaprof.profiler.report.phrases import count_of
 
@@ -82,6 +83,9 @@ def remarks(comparison: Comparison) -> Iterator[str]:
             # The allowance is for two single launches, and here only one side has a single launch.
             share /= math.sqrt(2)
         yield f"The interval allows {share:.0%} for the difference between launches, which a single one cannot show."
+    for label, side in (("OLD", comparison.old), ("NEW", comparison.new)):
+        if side.keeps_up:
+            yield f"Whether {label} keeps up {describe_keeping_up(side.keeps_up)}."
     yield from comparison.notes
 
 

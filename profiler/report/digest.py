@@ -7,8 +7,9 @@ from pydantic import AwareDatetime
 
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare.comparability import group_key
+from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import CheckStatus, Summary
+from vlaprof.profiler.record.schema import CheckStatus, KeepsUp, Summary
 from vlaprof.profiler.report import words
 
 
@@ -32,6 +33,8 @@ class Digest(Model):
     """Equal for records whose latency can be compared."""
     failed_checks: int
     unmet_budgets: int
+    keeps_up: KeepsUp | None
+    """Under today's rules. Null without a control rate or an L95."""
     summary: Summary
     """As the record stores it."""
     summary_today: Summary
@@ -39,6 +42,7 @@ class Digest(Model):
 
     @classmethod
     def of(cls, record: Record) -> "Digest":
+        today = record.under_todays_rules().summary
         return cls(
             id=record.id,
             name=record.name,
@@ -58,5 +62,6 @@ class Digest(Model):
             failed_checks=len([check for check in record.checks if check.status == "fail"]),
             unmet_budgets=len([budget for budget in record.budgets if not budget.met]),
             summary=record.summary,
-            summary_today=record.under_todays_rules().summary,
+            summary_today=today,
+            keeps_up=keeps_up(record, today),
         )

@@ -1,5 +1,6 @@
 """The report, whose templates the service's pages use too."""
 
+import base64
 import shlex
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
@@ -10,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from vlaprof import __version__
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message
+from vlaprof.control_loop.result import LoopResult
 from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.compare.environment import names_that_differ
 from vlaprof.profiler.drivers.optimize.result import Optimization
@@ -18,9 +20,12 @@ from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report import (
     breakdown_words,
+    cadence_words,
     charts,
     comparison_words,
     figure_words,
+    loop_timeline,
+    loop_words,
     optimization_words,
     record_charts,
     words,
@@ -38,8 +43,11 @@ def template_environment(*folders: Path) -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        cadence_words=cadence_words,
         charts=charts,
         record_charts=record_charts,
+        loop_timeline=loop_timeline,
+        loop_words=loop_words,
         words=words,
         figure_words=figure_words,
         breakdown_words=breakdown_words,
@@ -51,6 +59,7 @@ def template_environment(*folders: Path) -> Environment:
     )
     environment.filters.update(
         number=number,
+        base64=lambda content: base64.b64encode(content).decode(),
         shell=shlex.join,
         assignments=_assignments,
         cameras=describe_cameras,
@@ -82,13 +91,13 @@ def _path_end(path: str | None) -> str:
     return "/".join(parts)
 
 
-def render_report(records: Sequence[Record]) -> str:
+def render_report(records: Sequence[Record], loops: Sequence[LoopResult] = ()) -> str:
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(group_key(record), []).append(record)
     labels = {record.id: label for record, label in zip(records, words.labels(records), strict=True)}
     template = template_environment().get_template("report.html")
-    return template.render(records=records, groups=groups.values(), labels=labels)
+    return template.render(records=records, loops=loops, groups=groups.values(), labels=labels)
 
 
 def render_optimization(result: Optimization, records: Sequence[Record]) -> str:

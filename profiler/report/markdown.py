@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from vlaprof.control_loop.result import LoopResult
+from vlaprof.profiler.record.cadence import keeps_up
+from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.record.figures import HEADLINES, L95, span
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.report import breakdown_words, words
+from vlaprof.profiler.report import breakdown_words, loop_words, words
 from vlaprof.profiler.report.terminal import plain
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
@@ -14,12 +17,27 @@ _START_OF_A_LINK = re.compile(r"[@#]|:(?=/|\w+:)|www(?=\.)")
 _WORD_JOINER = "\u2060"
 
 
+def results_markdown(records: Sequence[Record], loops: Sequence[LoopResult]) -> str:
+    blocks = [records_markdown(records)] if records else []
+    for loop in loops:
+        blocks.append(markdown_text(f"{loop.name}: {loop}"))
+        if loop.ticks:
+            blocks += [markdown_table(loop_words.times(loop)), markdown_list(loop_words.remarks(loop))]
+    return "\n\n".join(blocks)
+
+
 def records_markdown(records: Sequence[Record]) -> str:
     headings = [headline.heading for headline in HEADLINES.values()]
     rows = [["Policy", *headings, "Device", "Workload", "Verdict", "Record"]]
+    has_a_rate = any(record.protocol.control_hz for record in records)
+    if has_a_rate:
+        rows[0].append("Keeps up")
     notes = []
     for label, record in zip(words.labels(records), records, strict=True):
         rows.append(_row(label, record))
+        if has_a_rate:
+            verdicts = keeps_up(record, record.summary)
+            rows[-1].append(describe_keeping_up(verdicts) if verdicts else "–")
         notes += [f"{label}: {caveat}" for caveat in _caveats(record)]
 
     blocks = [markdown_table(rows), _legend()]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vlaprof.common.messages import Message, message
 from vlaprof.profiler.record.analysis import RULES_VERSION
+from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import number
 from vlaprof.profiler.record.readings import SensorReading
 from vlaprof.profiler.record.record import Record
@@ -161,6 +162,9 @@ def verdict(record: Record) -> Verdict:
     if judged_otherwise_today(record):
         return Verdict("warn", "Measured under rules that differ from today's")
     outcome = "Within budget" if record.budgets else "Measured"
+    verdicts = keeps_up(record, record.summary)
+    if verdicts and verdicts.blocking is False and verdicts.asynchronous is False:
+        return Verdict("warn", f"{outcome}, but it does not keep up at {verdicts.control_hz:g} Hz")
     if status_counts["warn"]:
         return Verdict("warn", f"{outcome}, with {count_of(status_counts['warn'], 'warning')}")
     return Verdict("pass", f"{outcome}, and every check passed")

@@ -29,6 +29,7 @@ from vlaprof.profiler.service.job import JobRequest
 from vlaprof.profiler.service.job_pages import job_form_routes, job_page_routes
 from vlaprof.profiler.service.job_store import JobStore
 from vlaprof.profiler.service.jobs import JobQueue
+from vlaprof.profiler.service.loop_pages import loop_routes
 from vlaprof.profiler.service.pages import page_routes
 from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.service.refusals import answer_errors
@@ -60,6 +61,7 @@ def create_app(catalogue: Catalogue, jobs: JobQueue, access: Access) -> FastAPI:
     app.include_router(job_routes(jobs))
     app.include_router(record_routes(catalogue))
     app.include_router(page_routes(catalogue, jobs))
+    app.include_router(loop_routes(catalogue.folder))
     app.include_router(comparison_routes(catalogue))
     # The form comes first, so that the "new" of /jobs/new is not taken for a job's id.
     app.include_router(job_form_routes(jobs))

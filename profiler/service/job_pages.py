@@ -93,6 +93,7 @@ def _form_page(jobs: JobQueue, values: FormValues, problem: str | Message | None
         "protocol": ["", *offers.protocols, *preset_names()],
         "device": ["auto", *device_models],
         "precision": ["", *PRECISIONS],
+        "must_keep_up": ["", "blocking", "asynchronous"],
         "stat": ["p95", "p50"],
     }
     return page(

@@ -13,6 +13,7 @@ from vlaprof.common.validation import WHOLE, ConflictError
 from vlaprof.profiler.spec.setting import Setting, Settings, read_settings, settings_of
 from vlaprof.profiler.spec.settings_file import SettingsFile, SettingsOrigin, read_settings_file
 from vlaprof.profiler.spec.values import (
+    ClientKindName,
     Count,
     LinkText,
     OptionValue,
@@ -178,6 +179,25 @@ class Spec(Settings):
         Count | None,
         Setting(label="Steps", help="The number of denoising or flow steps.", panel=_WORKLOAD, commands=_EVERYWHERE),
     ] = None
+    control_hz: Annotated[
+        Annotated[float, Field(gt=0, le=100_000)] | None,
+        Setting(
+            label="Control rate",
+            help="The robot's control rate. The result then says whether the policy keeps up.",
+            metavar="HZ",
+            panel=_WORKLOAD,
+            commands=_EVERYWHERE,
+        ),
+    ] = None
+    execution_horizon: Annotated[
+        Count | None,
+        Setting(
+            label="Execution horizon",
+            help="How many actions the robot executes before it asks again.",
+            panel=_WORKLOAD,
+            commands=_EVERYWHERE,
+        ),
+    ] = None
     threads: Annotated[
         Annotated[int, Field(ge=1, le=1024), WHOLE] | None,
         Setting(label="Threads", help="How many threads the policy computes with.", commands=("run", "host")),
@@ -314,6 +334,17 @@ class Spec(Settings):
             label="Least D",
             help="Fail if the deployment score D is below this.",
             metavar="SCORE",
+            panel=_BUDGETS,
+            changes_figures=False,
+            in_ab="never",
+        ),
+    ] = None
+    must_keep_up: Annotated[
+        ClientKindName | None,
+        Setting(
+            label="Must keep up",
+            help="Fail unless a client of this kind is shown to keep up with the control rate.",
+            metavar="blocking|asynchronous",
             panel=_BUDGETS,
             changes_figures=False,
             in_ab="never",

@@ -77,6 +77,15 @@ def _as_robots(given: Any) -> int | str:
     return int(text)
 
 
+def _as_client_kind(given: Any) -> str:
+    kind = str(given).strip().lower()
+    if kind == "async":
+        return "asynchronous"
+    if kind not in ("blocking", "asynchronous"):
+        raise ValueError("choose blocking or asynchronous")
+    return kind
+
+
 def _as_link(given: Any) -> str:
     text = ",".join(f"{key}={value}" for key, value in given.items()) if isinstance(given, dict) else str(given)
     return str(Link.parse(text))
@@ -105,5 +114,6 @@ Positive = Annotated[float, Field(gt=0, le=1e6)]
 Count = Annotated[int, Field(ge=1, le=MAX_REQUESTS), WHOLE]
 PrecisionName = Annotated[str, AfterValidator(_as_precision)]
 RobotCount = Annotated[int | Literal["auto"], BeforeValidator(_as_robots)]
+ClientKindName = Annotated[Literal["blocking", "asynchronous"], BeforeValidator(_as_client_kind)]
 LinkText = Annotated[str, BeforeValidator(_as_link)]
 SpeedupNames = Annotated[list[str], BeforeValidator(_as_speedups)]

@@ -130,4 +130,5 @@ def _shared_budget(sweep: Sweep, headline: Headline) -> float | None:
     """None unless every cell has the same budget for the figure."""
     assert headline.budget
     limits = {limits_of(cell.spec).get(headline.budget) for cell in sweep.cells}
-    return limits.pop() if len(limits) == 1 else None
+    limit = limits.pop() if len(limits) == 1 else None
+    return None if limit is None else float(limit)

@@ -14,6 +14,7 @@ from vlaprof.profiler.record.figures import HEADLINES, L95, D, M, W, number, spa
 from vlaprof.profiler.record.schema import Budget, Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.spec.rules import LEAST_ACTION_SAMPLES
+from vlaprof.profiler.report.budget_words import describe_limit
 from vlaprof.profiler.sweep.cells import describe_values
 from vlaprof.profiler.sweep.findings import CellResult, Findings
 from vlaprof.profiler.sweep.step_cost import StepCost
@@ -92,7 +93,7 @@ def _verdict(cell: CellResult) -> str:
     parts = []
     if cell.action_finding == "within_noise":
         parts.append("actions within noise")
-    missed = [_budget_text(budget) for budget in cell.budgets if not budget.met]
+    missed = [describe_limit(budget) for budget in cell.budgets if not budget.met]
     if missed:
         parts.append(f"misses {' and '.join(missed)}")
     elif cell.meets_budgets:
@@ -100,12 +101,6 @@ def _verdict(cell: CellResult) -> str:
     if cell.checks_not_passed:
         parts.append(f"warns of {', '.join(cell.checks_not_passed)}")
     return "; ".join(parts)
-
-
-def _budget_text(budget: Budget) -> str:
-    headline = _HEADLINE_OF_BUDGET[budget.name]
-    sign = "≥" if headline is D else "≤"
-    return f"{headline.symbol} {sign} {budget.limit:g} {headline.unit}".rstrip()
 
 
 def remarks(findings: Findings) -> Iterator[str]:
@@ -147,7 +142,7 @@ def _on_budgets(findings: Findings) -> Iterator[str]:
         yield f"A cell of under {LEAST_SCORED_REQUESTS} requests meets no budget on L95 or D."
     limits = []
     for cell in findings.cells:
-        limits += [_budget_text(budget) for budget in cell.budgets]
+        limits += [describe_limit(budget) for budget in cell.budgets]
     yield f"The budgets: {', '.join(_each_once(limits)) or 'see the file'}."
     within = [cell.label for cell in findings.cells if cell.meets_budgets]
     if within:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError
+    from vlaprof.control_loop.recorder import Loop, loop
     from vlaprof.in_process import LoadedPolicy, load_policy
     from vlaprof.profiler.api import ab, attach, compare, load, measure, optimize, table
     from vlaprof.profiler.compare.comparison import Comparison
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = [
-    "CheckError", "Comparison", "InputError", "LoadedPolicy", "PolicyError", "Record", "VlaprofError",
-    "ab", "attach", "compare", "load", "load_policy", "measure", "optimize", "table",
+    "CheckError", "Comparison", "InputError", "LoadedPolicy", "Loop", "PolicyError", "Record", "VlaprofError",
+    "ab", "attach", "compare", "load", "load_policy", "loop", "measure", "optimize", "table",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
@@ -31,6 +32,8 @@ if not TYPE_CHECKING:
             module = "vlaprof.common.errors"
         elif name in ("LoadedPolicy", "load_policy"):
             module = "vlaprof.in_process"
+        elif name in ("Loop", "loop"):
+            module = "vlaprof.control_loop.recorder"
         return getattr(importlib.import_module(module), name)
 
     def __dir__() -> list[str]:

@@ -31,7 +31,7 @@ from vlaprof.profiler.record.schema import OtherProcesses
 _WRITING_S = 3.0
 """Kept back for starting vlaprof itself, stopping the servers and writing the results."""
 _MOST_CONFIRMATIONS = 3
-_NO_BUDGETS = {"max_p95_ms": None, "min_d": None}
+_NO_BUDGETS = {"max_p95_ms": None, "min_d": None, "must_keep_up": None}
 
 
 def optimize(order: Order, deployment: Deployment, progress: Progress, clock: Clock) -> Ending:

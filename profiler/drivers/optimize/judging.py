@@ -80,7 +80,7 @@ def loss_by_the_record(record: Record, spec: Spec) -> Loss | None:
         if headline.budget not in limits:
             continue
         assert headline.budget
-        limit = limits[headline.budget]
+        limit = float(limits[headline.budget])
         value = budgeted_value(headline.budget, summary)
         if value is None and headline is L95:
             # The 95th percentile is at least the median, which a few requests do show.

@@ -102,7 +102,7 @@ class Schedule:
     def _least_requests(self, leader: Outcome | None) -> int:
         if self.spec.requests:
             return self.spec.requests
-        if self.spec.max_p95_ms is not None or self.spec.min_d is not None:
+        if self.spec.max_p95_ms is not None or self.spec.min_d is not None or self.spec.must_keep_up:
             return _SCORED_REQUESTS
         timing_s = min(_WANTED_TIMING_S, 0.01 * self.total_s)
         return max(_LEAST_REQUESTS, min(_SCORED_REQUESTS, int(timing_s / self._both_requests_s(leader))))

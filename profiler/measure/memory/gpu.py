@@ -59,6 +59,12 @@ class GpuProbe(MemoryProbe):
         self._snapshots.append(self._snapshot())
         self._after_requests.append(after_requests)
 
+    def held_now_bytes(self, pid: int) -> int | None:
+        """For a server that runs for days. Over so long, only a figure under its own process ID can be trusted."""
+        self._pid = pid
+        found = attribute(DriverReadings(baseline=self._baseline, snapshots=[self._snapshot()]), least_bytes=0)
+        return found.held_bytes[0] if found and found.method == "nvml_process" else None
+
     def set_resting(self, resting: bool) -> None:
         if self._poller:
             self._poller.is_resting = resting

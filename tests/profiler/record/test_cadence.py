@@ -1,11 +1,22 @@
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 import pytest
 
 from tests.fakes.client import fake_sender, reset_every
-from tests.records import WORKLOAD, make_record
-from tests.support import QUICK, check, vlaprof, write_policy
+from tests.records import WORKLOAD, make_record, save_record
+from tests.support import QUICK, check, hosted, vlaprof, write_policy
+from vlaprof import loop
+from vlaprof.loadgen.http import HttpConnection
+from vlaprof.loadgen.kserve import KServeClient
+from vlaprof.loadgen.observations.inputs import FixedInputs
+from vlaprof.profiler.metrics import write_textfile
+from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol
 from vlaprof.loadgen.sender import send_timed
 from vlaprof.profiler.report.cadence_words import describe_cadence
 
@@ -48,12 +59,13 @@ def test_our_own_slow_resets_are_not_the_policys_lateness():
 @pytest.mark.parametrize(
     ("latency_ms", "executed", "expected", "words"),
     [
-        (60, 25, (3, 60 / 560, True, 25_000 / 60), "keeps up. Actions come up to 3 control ticks late"),
-        (500, 25, (25, 0.5, True, 50), "works, up to 50 Hz"),
-        (501, 25, (26, 501 / 1001, False, 25_000 / 501), "it would up to 49.9 Hz"),
-        (200, 8, (10, 200 / 360, False, 40), "from 10 to 40 would work"),
-        (200, 45, (10, 200 / 1100, False, 25), "does not keep up"),
-        (200, None, (10, 200 / 1200, False, 0), "executes all 50 predicted actions"),
+        (60, 25, (3, 60 / 560, True, 25_000 / 60), "execute 3 to 47 of the 50 actions, and ask again with at least 3"),
+        (500, 25, (25, 0.5, True, 50), "--inference.queue_threshold=25"),
+        (501, 25, (26, 501 / 1001, False, 25_000 / 501), "a reply within 500 ms, or a rate of 49.9 Hz or less"),
+        (200, 8, (10, 200 / 360, False, 40), "execute 10 to 40 of the 50 actions, and not 8 as now"),
+        (200, 40, (10, 200 / 1000, True, 50), "--actions_per_chunk=50 --chunk_size_threshold=0.2"),
+        (200, 50, (10, 200 / 1200, False, 0), "within 20.0 ms, or a rate of 5 Hz or less"),
+        (200, None, (10, 200 / 1200, True, 125), "To execute 25"),
     ],
 )
 def test_cadence_at_50_hz(latency_ms, executed, expected, words):
@@ -62,7 +74,7 @@ def test_cadence_at_50_hz(latency_ms, executed, expected, words):
     cadence = record.summary.cadence
     found = (cadence.delay_ticks, cadence.still_share, cadence.asynchronous, cadence.highest_asynchronous_hz)
     assert found == pytest.approx(expected)
-    assert words in next(describe_cadence(record))
+    assert words in " ".join(describe_cadence(record))
 
 
 def test_cadence_and_d_go_by_the_ends_of_the_interval():
@@ -79,7 +91,7 @@ def test_too_few_requests_give_no_verdict_and_the_way_to_one():
     assert summary.cadence is None and "--requests 200" in summary.missing["cadence"]
 
 
-@pytest.mark.parametrize(("rate_hz", "words"), [(2, "does not keep up"), (100, "it keeps up")])
+@pytest.mark.parametrize(("rate_hz", "words"), [(2, "one does not keep up"), (100, "one keeps up")])
 def test_a_client_that_is_far_behind_at_the_robots_own_rate_does_not_keep_up(rate_hz, words):
     protocol = {"control_hz": 50, "prediction_horizon": 50, "execution_horizon": 25}
     workload = WORKLOAD.changed(rate_hz=rate_hz)
@@ -97,17 +109,93 @@ def test_a_real_run_at_a_rate_that_the_policy_cannot_keep():
 
 
 @pytest.mark.parametrize(
-    ("launches_ms", "horizons", "words"),
+    ("launches_ms", "horizons", "blocking", "asynchronous"),
     [
-        ([[12] * 200, [19] * 200], (50, 25), "it keeps up"),
-        ([[20 + step / 70 for step in range(500)]], (50, 25), "it keeps up"),
-        ([[400] * 200, [600] * 200], (50, 25), "may or may not"),
-        ([[600 + step / 100 for step in range(500)]], (50, 25), "does not keep up"),
-        ([[4] * 200], (50, None), "depends on execution_horizon"),
-        ([[15] * 200], (1, None), "it keeps up"),
-        ([[25] * 200], (1, None), "does not keep up"),
+        ([[12] * 200, [19] * 200], (50, 25), True, True),
+        ([[15] * 200, [25] * 200], (50, 25), None, True),
+        ([[20 + step / 70 for step in range(500)]], (50, 25), False, True),
+        ([[400] * 200, [600] * 200], (50, 25), False, None),
+        ([[600 + step / 100 for step in range(500)]], (50, 25), False, False),
+        ([[600] * 20], (50, 25), False, False),
+        ([[4] * 20], (50, 25), None, None),
+        ([[4] * 200], (50, None), True, True),
+        ([[15] * 200], (1, None), True, True),
+        ([[25] * 200], (1, None), False, False),
     ],
 )
-def test_it_is_said_not_to_keep_up_only_where_that_is_known(launches_ms, horizons, words):
+def test_a_verdict_is_given_only_where_it_is_known(launches_ms, horizons, blocking, asynchronous):
     protocol = {"control_hz": 50, "prediction_horizon": horizons[0], "execution_horizon": horizons[1]}
-    assert words in next(describe_cadence(make_record(*launches_ms, protocol=protocol)))
+    for kind, verdict in (("blocking", blocking), ("asynchronous", asynchronous)):
+        record = make_record(*launches_ms, protocol=protocol, limits={"must_keep_up": kind})
+        assert record.metrics().get(f"keeps_up_{kind}") == verdict
+        assert record.passed is (verdict is True)
+        if record.summary.cadence:
+            assert getattr(record.summary.cadence, kind) is verdict
+        assert vlaprof("verify", save_record(record)).code == 0
+        assert "At 50 Hz, a client that blocks" in vlaprof("show", save_record(record)).text
+
+
+def test_a_policy_that_does_not_keep_up_says_so_wherever_it_is_shown():
+    record = make_record([600] * 200, protocol={"control_hz": 50, "prediction_horizon": 50})
+    table = vlaprof("show", save_record(record), "--markdown").out
+    assert "Measured, but it does not keep up at 50 Hz" in table and "blocking no, asynchronous no" in table
+    write_textfile(Path("p.prom"), [record])
+    assert re.search(r"^vlaprof_keeps_up_asynchronous\{.*\} 0", Path("p.prom").read_text(), re.MULTILINE)
+
+
+def test_the_budget_needs_a_rate():
+    result = vlaprof("run", write_policy(), *QUICK, "--must-keep-up", "blocking")
+    assert result.code == 2 and "give --control-hz" in result.text
+
+
+@pytest.mark.slow
+def test_the_rate_and_the_horizon_are_settings_of_ab_and_sweeps():
+    policy = write_policy()
+    compared = vlaprof("ab", policy, *QUICK, "--launches", 1, "--control-hz", 30, "--new", "execution_horizon=4", "--json")
+    assert compared.json["varied"]["execution_horizon"] == [None, 4]
+    assert compared.json["new"]["keeps_up"]["control_hz"] == 30
+    sweep = {"policy": policy, "requests": 80, "must_keep_up": "blocking", "matrix": {"control_hz": [1, 50_000]}}
+    Path("sweep.yaml").write_text(json.dumps(sweep))
+    cells = vlaprof("sweep", "sweep.yaml", "--json").json["cells"]
+    assert [cell["meets_budgets"] for cell in cells] == [True, False]
+
+
+def starved_ticks(url, control_hz, asks_with_left, ticks=60):
+    """An asynchronous robot. The first actions of a chunk are for the ticks that passed while it was computed."""
+    observation = FixedInputs(load_protocol(DEFAULT_PRESET)).timed(0)
+    with closing(HttpConnection(url)) as connection, ThreadPoolExecutor(1) as thread:
+        client = KServeClient(connection)
+
+        def last_tick_of_a_chunk(asked_at):
+            return asked_at + len(client.infer(observation, 10).actions) - 1
+
+        last_tick, pending = last_tick_of_a_chunk(0), None
+        with loop(control_hz, out=None) as recorder:
+            for tick in range(ticks):
+                recorder.tick()
+                recorder.observed()
+                if pending and pending.done():
+                    last_tick, pending = pending.result(), None
+                if tick > last_tick:
+                    recorder.no_action()
+                else:
+                    recorder.acted()
+                if pending is None and last_tick - tick <= asks_with_left:
+                    pending = thread.submit(last_tick_of_a_chunk, tick)
+                time.sleep(1 / control_hz)
+    return recorder.result.starved_ticks
+
+
+@pytest.mark.slow
+def test_the_advice_holds_in_a_control_loop_on_a_real_server():
+    policy = write_policy(infer="time.sleep(0.16); return np.zeros((30, 7))")
+    flags = ["--device", "cpu", "--requests", 72, "--warmup", 2, "--control-hz", 20]
+    result = vlaprof("run", policy, *flags, "--must-keep-up", "asynchronous", "--json")
+    cadence = result.json["summary"]["cadence"]
+    assert (result.code, cadence["blocking"], cadence["asynchronous"]) == (0, False, True)
+    advised_left = int(re.search(r"queue_threshold=(\d+)", vlaprof("show", *Path("records").glob("*.json")).text)[1])
+    with hosted(policy) as url:
+        assert starved_ticks(url, 20, advised_left) == 0
+        assert starved_ticks(url, 20, cadence["request_with_actions_left"] + 1) == 0
+        assert starved_ticks(url, 20, asks_with_left=0) > 0
+        assert starved_ticks(url, 8 * cadence["highest_asynchronous_hz"], advised_left, ticks=300) > 0
