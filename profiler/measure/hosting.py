@@ -9,13 +9,13 @@ from typing import NoReturn
 
 from vlaprof.common.errors import InputError, PolicyError
 from vlaprof.common.messages import message
-from vlaprof.profiler.measure.memory.gpu import GpuProbe
-from vlaprof.profiler.record.record import Record
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.profiler.measure.devices.selection import open_target
+from vlaprof.profiler.measure.memory.gpu import GpuProbe
 from vlaprof.profiler.measure.own_server import OwnServer, listen, plan_server, start_server
 from vlaprof.profiler.measure.processes.interpreter import require_packages
 from vlaprof.profiler.measure.serving import check_checkpoints, serving_warnings, warm_up_observations
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.layout_reader import LayoutReader

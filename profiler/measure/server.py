@@ -155,7 +155,9 @@ class Deployment:
 
 
 def protocol_of(spec: Spec) -> Protocol:
-    overrides = spec.model_dump(include={"precision", "requests", "warmup", "episodes", "control_hz", "execution_horizon"})
+    overrides = spec.model_dump(
+        include={"precision", "requests", "warmup", "episodes", "control_hz", "execution_horizon"}
+    )
     protocol = load_protocol(spec.protocol, integration_steps=spec.steps, **overrides)
     if spec.robots and not spec.rate and not protocol.control_hz:
         raise InputError(

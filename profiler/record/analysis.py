@@ -1,11 +1,10 @@
 """Today's rules: from evidence to its checks, its summary and the budgets' verdicts."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vlaprof.profiler.record.budgets import judge
 from vlaprof.profiler.record.checks.table import run_checks
-from vlaprof.profiler.record.schema import Budget, BudgetName, Check, Evidence, Limits, Summary
+from vlaprof.profiler.record.schema import Budget, Check, Evidence, Limits, Summary
 from vlaprof.profiler.record.summary import summarise
 
 RULES_VERSION = 3

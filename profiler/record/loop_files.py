@@ -27,7 +27,9 @@ def read_loop(path: Path, shown_as: str | None = None) -> LoopResult:
     source = shown_as or str(path)
     try:
         if path.stat().st_size > MAX_LOOP_BYTES:
-            raise InputError(f"{source} is larger than {MAX_LOOP_BYTES // 2**20} MiB, the limit for a loop's recording.")
+            raise InputError(
+                f"{source} is larger than {MAX_LOOP_BYTES // 2**20} MiB, the limit for a loop's recording."
+            )
         return parse_loop(path.read_bytes(), source)
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -16,7 +15,15 @@ from vlaprof.profiler.record.analysis import RULES_VERSION, Analysis, analyse
 from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.files import file_stem, write_atomically
-from vlaprof.profiler.record.schema import SCHEMA_VERSION, Budget, BudgetName, Check, ClientKind, Evidence, Limits, Summary
+from vlaprof.profiler.record.schema import (
+    SCHEMA_VERSION,
+    Budget,
+    Check,
+    ClientKind,
+    Evidence,
+    Limits,
+    Summary,
+)
 from vlaprof.profiler.record.statistics import percentile
 
 _FIRST_KEYS = (

@@ -9,8 +9,8 @@ from vlaprof.profiler.compare.comparison import Change, Comparison, Side
 from vlaprof.profiler.compare.explanation import LARGE_MEMORY_CHANGE, describe_latency_ratio
 from vlaprof.profiler.compare.ratio import Ratio
 from vlaprof.profiler.compare.verdict import Verdict
-from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.record.figures import HEADLINES, L95, Headline, M, number
+from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.report.phrases import count_of
 
 TITLES = {"regression": "Regression", "no_regression": "No regression", "cannot_tell": "Cannot tell"}

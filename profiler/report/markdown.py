@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from vlaprof.control_loop.result import LoopResult
 from vlaprof.profiler.record.cadence import keeps_up
-from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.record.figures import HEADLINES, L95, span
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report import breakdown_words, loop_words, words
+from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.report.terminal import plain
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")

@@ -11,10 +11,10 @@ from vlaprof.profiler.compare.action_words import (
 )
 from vlaprof.profiler.compare.actions import ActionDifference, Finding
 from vlaprof.profiler.record.figures import HEADLINES, L95, D, M, W, number, span
-from vlaprof.profiler.record.schema import Budget, Summary
+from vlaprof.profiler.record.schema import Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
-from vlaprof.profiler.spec.rules import LEAST_ACTION_SAMPLES
 from vlaprof.profiler.report.budget_words import describe_limit
+from vlaprof.profiler.spec.rules import LEAST_ACTION_SAMPLES
 from vlaprof.profiler.sweep.cells import describe_values
 from vlaprof.profiler.sweep.findings import CellResult, Findings
 from vlaprof.profiler.sweep.step_cost import StepCost

@@ -110,10 +110,11 @@ def test_a_thread_that_the_loop_did_not_wait_for_is_not_blamed(stalls_in, ended_
     script = Script()
     for number in range(50):
         script.tick((stalls_in, 80 if number == 30 else 2), sleeps=False)
-        script.span("policy", 300, lane=2, ago_ms=ended_ms_ago)
+        if number == 30:
+            script.span("policy", 300, lane=2, ago_ms=ended_ms_ago)
         script.now_ns += MS // 2
     result = script.result()
-    assert result.causes == {stalls_in or "outside any span": 1} and result.spans["policy"].count == 50
+    assert result.causes == {stalls_in or "outside any span": 1} and result.spans["policy"].count == 1
 
 
 def test_a_pause_is_no_tick_and_a_starved_tick_counts_once():

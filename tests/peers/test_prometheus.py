@@ -121,7 +121,9 @@ def test_a_stuttering_robot_and_its_slow_server_fill_the_fleets_dashboard_and_ra
         try:
             with prometheus(replacements) as query:
                 # There is no GPU here. The fake driver's test covers that series.
-                require_data_for_every_query("fleet.json", lambda text: query(text.replace("memory_device_bytes", "baseline_p95_seconds")))
+                require_data_for_every_query(
+                    "fleet.json", lambda text: query(text.replace("memory_device_bytes", "baseline_p95_seconds"))
+                )
                 for alert in ("LateTicks", "StarvedTicks", "LiveLatencyHigh"):
                     assert wait_for(lambda alert=alert: query(f'ALERTS{{alertname="Vlaprof{alert}"}}'))
             for target in targets:

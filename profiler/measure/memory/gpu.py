@@ -62,7 +62,8 @@ class GpuProbe(MemoryProbe):
     def held_now_bytes(self, pid: int) -> int | None:
         """For a server that runs for days. Over so long, only a figure under its own process ID can be trusted."""
         self._pid = pid
-        found = attribute(DriverReadings(baseline=self._baseline, snapshots=[self._snapshot()]), least_bytes=0)
+        readings = DriverReadings(baseline=self._baseline, snapshots=[self._snapshot()], polled_peak_bytes=None)
+        found = attribute(readings, least_bytes=0)
         return found.held_bytes[0] if found and found.method == "nvml_process" else None
 
     def set_resting(self, resting: bool) -> None:

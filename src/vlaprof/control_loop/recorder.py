@@ -109,7 +109,7 @@ class Loop:
         return cast(Watched, watched(target, lambda method: Span(events, (label, method))))
 
     def observed(self) -> int:
-        """An observation has just been taken. Give what this returns to `acted`, for each action that follows from it."""
+        """An observation has just been taken. What this returns can be given to `acted`."""
         self._observed_ns = perf_counter_ns()
         return self._observed_ns
 

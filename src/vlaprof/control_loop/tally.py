@@ -9,7 +9,7 @@ from vlaprof.control_loop.events import OUTSIDE, Event, Kind, Label
 from vlaprof.control_loop.histogram import Histogram
 from vlaprof.control_loop.result import Distribution, LoopResult, TickDetail, TimedSpan
 
-# A tick is judged this much later. By then the first ones have shown what is usual, and other threads' spans have ended.
+# A tick is judged this much later. By then the first have shown what is usual, and other threads' spans have ended.
 _JUDGED_AFTER_NS = 1_000_000_000
 _MOST_LABELS = 200
 _MOST_SPANS_WAITING = 50_000

@@ -15,10 +15,10 @@ from vlaprof import loop
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.observations.inputs import FixedInputs
-from vlaprof.profiler.metrics import write_textfile
-from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol
 from vlaprof.loadgen.sender import send_timed
+from vlaprof.profiler.metrics import write_textfile
 from vlaprof.profiler.report.cadence_words import describe_cadence
+from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol
 
 
 def paced(sender, rate_hz=10):
@@ -151,7 +151,9 @@ def test_the_budget_needs_a_rate():
 @pytest.mark.slow
 def test_the_rate_and_the_horizon_are_settings_of_ab_and_sweeps():
     policy = write_policy()
-    compared = vlaprof("ab", policy, *QUICK, "--launches", 1, "--control-hz", 30, "--new", "execution_horizon=4", "--json")
+    compared = vlaprof(
+        "ab", policy, *QUICK, "--launches", 1, "--control-hz", 30, "--new", "execution_horizon=4", "--json"
+    )
     assert compared.json["varied"]["execution_horizon"] == [None, 4]
     assert compared.json["new"]["keeps_up"]["control_hz"] == 30
     sweep = {"policy": policy, "requests": 80, "must_keep_up": "blocking", "matrix": {"control_hz": [1, 50_000]}}
