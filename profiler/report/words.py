@@ -52,6 +52,8 @@ def checkpoint_of(record: Record) -> str | None:
 def labels(records: Sequence[Record]) -> list[str]:
     """Their names. Records of one name also get the parts of their checkpoints and options that not all share."""
     name_counts = Counter(record.name for record in records)
+    if not records:
+        return []
     shared_path_parts = set.intersection(*(set(_checkpoint_parts(record)) for record in records))
     shared_options = set.intersection(*(set(record.policy.options.items()) for record in records))
 
