@@ -44,6 +44,12 @@ class Span:
     def __exit__(self, *_: object) -> None:
         self._events.append((_SPAN, self._label, self._start_ns, perf_counter_ns(), current_lane()))
 
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
 
 class Loop:
     """Records a control loop, from now until its `with` block ends or `close()` is called.

@@ -65,7 +65,7 @@ class LoopResult:
     observation_age: Distribution | None
     """When each action was sent. None unless the loop calls `acted`."""
     starved_ticks: int | None
-    """The ticks with no action left. None unless the loop calls `acted` or `no_action`."""
+    """The ticks with no action left. None unless the loop has called `no_action`, or `acted` in every tick."""
     worst_ticks: list[TickDetail]
     last_ticks: list[TickDetail]
     finished: bool

@@ -25,6 +25,7 @@ class _Waiting:
     tick: Tick
     times: Times
     was_starved: bool
+    has_acted: bool
 
 
 class Tally:
@@ -34,7 +35,8 @@ class Tally:
         self._first_ns: int | None = None
         self._tick_start: Event | None = None
         self._is_starved = False
-        self._marks_actions = False
+        self._has_acted = False
+        self._ticks_with_an_action = 0
         self._spans_of_this_tick: deque[Event] = deque(maxlen=_MOST_SPANS_WAITING)
         self._waiting: deque[_Waiting] = deque()
         self._ticks = Histogram()
@@ -59,10 +61,9 @@ class Tally:
         elif event.kind is Kind.PAUSE:
             self._tick_start = None
         elif event.kind is Kind.ACTION:
-            self._marks_actions = True
+            self._has_acted = True
             self._ages.add(event.end_ns - event.start_ns)
         elif event.kind is Kind.NO_ACTION:
-            self._marks_actions = True
             self._is_starved = True
         else:
             self._add_a_span(event)
@@ -83,6 +84,7 @@ class Tally:
             distribution = histogram.distribution()
             assert distribution
             spans[str(label)] = distribution
+        knows_of_starving = self._starved_ticks > 0 or 0 < ticks.count == self._ticks_with_an_action
         return LoopResult(
             name=name,
             created=created,
@@ -98,7 +100,7 @@ class Tally:
             spans=spans,
             garbage_collection=self._collections.distribution(),
             observation_age=self._ages.distribution(),
-            starved_ticks=self._starved_ticks if self._marks_actions else None,
+            starved_ticks=self._starved_ticks if knows_of_starving else None,
             worst_ticks=[detail for _, _, detail in sorted(self._worst, reverse=True)],
             last_ticks=list(self._last),
             finished=finished,
@@ -123,9 +125,10 @@ class Tally:
             tick = Tick(start.start_ns, end_ns, start.lane, spans)
             times = tick.own_times()
             self._judge.learn(tick, times)
-            self._waiting.append(_Waiting(tick, times, self._is_starved))
+            self._waiting.append(_Waiting(tick, times, self._is_starved, self._has_acted))
         self._spans_of_this_tick.clear()
         self._is_starved = False
+        self._has_acted = False
 
     def _count(self, waiting: _Waiting) -> None:
         tick = waiting.tick
@@ -137,6 +140,7 @@ class Tally:
         self._ticks.add(tick.duration_ns)
         self._outside.add(waiting.times[OUTSIDE])
         self._starved_ticks += waiting.was_starved
+        self._ticks_with_an_action += waiting.has_acted
         self._last.append(detail)
         heapq.heappush(self._worst, (detail.duration_ms, detail.number, detail))
         if len(self._worst) > _WORST_TICKS:
