@@ -7,7 +7,7 @@ _WORST_SHOWN = 3
 
 
 def show_loop(loop: LoopResult) -> None:
-    terminal.say(str(loop), "bold yellow" if loop.late_ticks else "bold")
+    terminal.say(str(loop), "bold" if loop_words.went_well(loop) else "bold yellow")
     terminal.say(f"{loop.name}, recorded from {loop.created}", "dim")
     for remark in loop_words.remarks(loop):
         terminal.say(remark)

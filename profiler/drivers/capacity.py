@@ -15,6 +15,7 @@ from vlaprof.profiler.measure.session import measure_launch
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Limit, RobotSearch, RobotTrial
 from vlaprof.profiler.record.statistics import percentile
+from vlaprof.profiler.spec.run import Spec
 from vlaprof.profiler.spec.values import MOST_ROBOTS
 
 _PROBLEMS = {
@@ -42,9 +43,7 @@ def find_most_robots(order: Order, deployment: Deployment, progress: Progress, c
                 request: LaunchRequest | None = LaunchRequest(progress, robots="auto", must_show_a_backlog=True)
                 while request:
                     launch = measure_launch(recording.subject, request)
-                    trial = (
-                        None if launch.error else _judge(recording.draft(Measurement([launch])), order.spec.max_p95_ms)
-                    )
+                    trial = None if launch.error else _judge(recording.draft(Measurement([launch])), order.spec)
                     attempts.append(_Attempt(launch, trial))
                     launch.raise_if_cut_short()
                     if trial is None:
@@ -93,31 +92,35 @@ def _launch_to_keep(attempts: list[_Attempt], was_cut_short: bool) -> list[Launc
     return [best.launch]
 
 
-def _judge(record: Record, max_p95_ms: float | None) -> RobotTrial | None:
+def _judge(record: Record, spec: Spec) -> RobotTrial | None:
     withholding = {check.name for check in record.checks if "latency_p95_ms" in check.withholds}
     if withholding == {"load_generator"}:
         limit: Limit | None = Limit.LOAD_GENERATOR
     elif withholding:
         return None
     else:
-        limit = _limit_of_the_server(record, max_p95_ms)
+        limit = _limit_of_the_server(record, spec)
     return RobotTrial(
         robots=record.workload.robots,
         latency_p50_ms=percentile(record.samples.request_ms, 50),
         latency_p95_ms=percentile(record.samples.request_ms, 95),
         limited_by=limit,
-        problem=_PROBLEMS[limit].format(max_p95_ms=max_p95_ms) if limit else None,
+        problem=_PROBLEMS[limit].format(max_p95_ms=spec.max_p95_ms) if limit else None,
     )
 
 
-def _limit_of_the_server(record: Record, max_p95_ms: float | None) -> Limit | None:
+def _limit_of_the_server(record: Record, spec: Spec) -> Limit | None:
     summary = record.summary
     if summary.pacing is None or not summary.pacing.kept:
         return Limit.RATE
-    if max_p95_ms:
-        return Limit.LATENCY_BUDGET if percentile(record.samples.request_ms, 95) > max_p95_ms else None
+    if spec.max_p95_ms and percentile(record.samples.request_ms, 95) > spec.max_p95_ms:
+        return Limit.LATENCY_BUDGET
     cadence = summary.cadence
     if cadence is None:
+        return None
+    if spec.must_keep_up:
+        return None if getattr(cadence, spec.must_keep_up) else Limit.CADENCE
+    if spec.max_p95_ms:
         return None
     # A robot that executes every predicted action stands still for any latency, so only the rate can decide.
     executes_whole_chunks = cadence.predicted != 1 and cadence.executed == cadence.predicted

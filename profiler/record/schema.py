@@ -74,6 +74,10 @@ class KeepsUp(Model):
     blocking: bool | None
     asynchronous: bool | None
 
+    @property
+    def neither(self) -> bool:
+        return self.blocking is False and self.asynchronous is False
+
 
 class Pacing(Model):
     achieved_hz: float

@@ -45,18 +45,26 @@ def describe_cadence(record: Record) -> Iterator[str]:
     cadence = cadence_at(protocol, verdicts.control_hz, slowest_ms or max(request_ms), fmean(request_ms))
     sentences = [f"At {verdicts.control_hz:g} Hz, {_both_answers(verdicts, cadence)}."]
     if slowest_ms is None:
-        sentences.append(f"Even the fastest plausible L95 is {number(fastest_ms)} ms.")
+        sentences.append(f"L95 is at least {number(fastest_ms)} ms, and there are too few requests for an upper bound.")
     else:
         basis = "request" if slowest_ms == max(request_ms) else "plausible L95"
         ticks = count_of(cadence.delay_ticks, "control tick")
         sentences.append(f"Actions come up to {ticks} late ({number(slowest_ms)} ms, the slowest {basis}).")
-    if None in (verdicts.blocking, verdicts.asynchronous) and cadence.predicted:
+    if verdicts.blocking is None or (verdicts.asynchronous is None and cadence.predicted):
         sentences.append("More requests would settle what is open.")
     yield " ".join(sentences)
     if slowest_ms is not None:
         yield _advice_for_blocking(cadence, verdicts.control_hz)
-    if cadence.predicted and cadence.predicted > 1 and (slowest_ms or not cadence.execution_horizons):
-        yield from _advice_for_asynchronous(cadence, cadence.predicted, protocol.execution_horizon, verdicts.control_hz)
+    predicted = cadence.predicted
+    if not predicted or predicted == 1:
+        return
+    if slowest_ms is not None and cadence.execution_horizons:
+        yield from _advice_for_asynchronous(cadence, predicted, protocol.execution_horizon, verdicts.control_hz)
+        return
+    at_fastest = cadence_at(protocol, verdicts.control_hz, fastest_ms or min(request_ms), mean_ms=1)
+    none_works = at_fastest.execution_horizons is None
+    if none_works or slowest_ms is not None:
+        yield _why_no_horizon(predicted, verdicts.control_hz, slowest_ms, is_certain=none_works)
 
 
 def _both_answers(verdicts: KeepsUp, cadence: Cadence) -> str:
@@ -84,15 +92,17 @@ def _advice_for_blocking(cadence: Cadence, control_hz: float) -> str:
     )
 
 
+def _why_no_horizon(predicted: int, control_hz: float, slowest_ms: float | None, is_certain: bool) -> str:
+    most_ticks = longest_delay_ticks(predicted, executed=None)
+    works = "works" if is_certain else "is shown to work"
+    needs = f"a reply within {number(1e3 * most_ticks / control_hz)} ms"
+    if slowest_ms is not None:
+        needs += f", or a rate of {_rounded_down(1e3 * most_ticks / slowest_ms)} Hz or less"
+    return f"No execution horizon {works} for an asynchronous client. It needs {needs}."
+
+
 def _advice_for_asynchronous(cadence: Cadence, predicted: int, stated: int | None, control_hz: float) -> Iterator[str]:
-    if cadence.execution_horizons is None:
-        most_ticks = longest_delay_ticks(predicted, executed=None)
-        yield (
-            f"No execution horizon works for an asynchronous client. It needs a reply within "
-            f"{number(1e3 * most_ticks / control_hz)} ms, or a rate of "
-            f"{_rounded_down(1e3 * most_ticks / cadence.latency_ms)} Hz or less."
-        )
-        return
+    assert cadence.execution_horizons
     least, most = cadence.execution_horizons
     span = f"{least} to {most}" if least < most else str(least)
     advice = f"For an asynchronous client, execute {span} of the {predicted} actions"
@@ -102,11 +112,12 @@ def _advice_for_asynchronous(cadence: Cadence, predicted: int, stated: int | Non
     # The middle leaves the most room for the 1 request in 20 that is slower still.
     executed = stated if stated and cadence.asynchronous else predicted // 2
     left = predicted - executed
-    # Rounded up, since LeRobot's client asks once the share that is left is no more than this.
+    # Rounded up, since LeRobot's clients ask once what is left is no more than these.
+    left_s = math.ceil(1000 * left / control_hz) / 1000
     share = math.ceil(1000 * left / predicted) / 1000
     yield (
         f"To execute {executed}, give LeRobot's rollout --inference.type=rtc --inference.queue_threshold={left}, or "
-        f"--inference.type=remote --inference.refill_seconds={left / control_hz:.3g}. Give its older robot_client "
+        f"--inference.type=remote --inference.refill_seconds={left_s:g}. Give its older robot_client "
         f"--actions_per_chunk={predicted} --chunk_size_threshold={share:g}."
     )
 

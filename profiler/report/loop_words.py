@@ -10,6 +10,10 @@ from vlaprof.profiler.report.phrases import count_of
 Rows = list[list[str]]
 
 
+def went_well(loop: LoopResult) -> bool:
+    return loop.ticks > 0 and not loop.late_ticks and not loop.starved_ticks
+
+
 def remarks(loop: LoopResult) -> Iterator[str]:
     late_ms = LATE_PERIODS * 1e3 / loop.control_hz
     if loop.achieved_hz is not None:

@@ -22,7 +22,10 @@ def results_markdown(records: Sequence[Record], loops: Sequence[LoopResult]) -> 
     for loop in loops:
         blocks.append(markdown_text(f"{loop.name}: {loop}"))
         if loop.ticks:
-            blocks += [markdown_table(loop_words.times(loop)), markdown_list(loop_words.remarks(loop))]
+            blocks.append(markdown_table(loop_words.times(loop)))
+        remarks = list(loop_words.remarks(loop))
+        if remarks:
+            blocks.append(markdown_list(remarks))
     return "\n\n".join(blocks)
 
 

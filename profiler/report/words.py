@@ -165,7 +165,7 @@ def verdict(record: Record) -> Verdict:
         return Verdict("warn", "Measured under rules that differ from today's")
     outcome = "Within budget" if record.budgets else "Measured"
     verdicts = keeps_up(record, record.summary)
-    if verdicts and verdicts.blocking is False and verdicts.asynchronous is False:
+    if verdicts and verdicts.neither:
         return Verdict("warn", f"{outcome}, but it does not keep up at {verdicts.control_hz:g} Hz")
     if status_counts["warn"]:
         return Verdict("warn", f"{outcome}, with {count_of(status_counts['warn'], 'warning')}")

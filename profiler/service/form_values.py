@@ -1,5 +1,6 @@
 """From what was typed into the form to a job's request, and back."""
 
+import math
 import re
 from typing import Any
 
@@ -12,6 +13,7 @@ from vlaprof.profiler.measure.order import limits_of
 from vlaprof.profiler.measure.policy_source import find_policy
 from vlaprof.profiler.measure.server import protocol_of
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END
 from vlaprof.profiler.service import job_form
 from vlaprof.profiler.service.job import JobRequest
 from vlaprof.profiler.service.job_secrets import OPTION_PREFIX, option_pairs
@@ -144,17 +146,20 @@ def validate_spec(spec: Spec) -> None:
 
 
 def _validate_budgets(spec: Spec) -> None:
+    least_requests = {"max_p95_ms": LEAST_SCORED_REQUESTS, "min_d": LEAST_SCORED_REQUESTS}
+    # Several launches may bound L95 by their spread, with fewer requests.
+    if (spec.launches or 1) == 1:
+        least_requests["must_keep_up"] = math.ceil(LEAST_FOR_UPPER_END)
     requests = (protocol_of(spec).requests or LEAST_SCORED_REQUESTS) * (spec.launches or 1)
-    has_too_few_requests = requests < LEAST_SCORED_REQUESTS and spec.robots != "auto"
     limits = limits_of(spec)
-    for budget in ("max_p95_ms", "min_d"):
-        if has_too_few_requests and budget in limits:
+    for budget, least in least_requests.items():
+        if budget in limits and requests < least and spec.robots != "auto":
             raise InputError(
                 message(
                     "{budget} needs {least} timed requests, and this job has {requests}. "
                     "Raise {--requests}, or leave it empty.",
                     budget=setting_name(budget),
-                    least=LEAST_SCORED_REQUESTS,
+                    least=least,
                     requests=requests,
                 )
             )

@@ -90,9 +90,9 @@ def _facts_that_change_figures(spec: Spec, workload: _Workload) -> dict[str, obj
     """The contents of weights and code are not among them, since the record has their hashes."""
     settings = spec.model_dump(include=_ALWAYS_IN_THE_KEY)
     settings |= spec.model_dump(include=_SETTINGS_THAT_CHANGE_FIGURES, exclude_defaults=True)
-    # The search for the most robots stops at this budget. Any other budget only judges the figures.
-    if spec.robots == "auto" and spec.max_p95_ms is not None:
-        settings["max_p95_ms"] = spec.max_p95_ms
+    # The search for the most robots stops at these budgets. Any other budget only judges the figures.
+    if spec.robots == "auto":
+        settings |= spec.model_dump(include={"max_p95_ms", "must_keep_up"}, exclude_none=True)
     return {
         "settings": settings,
         "protocol": workload.protocol.model_dump(),

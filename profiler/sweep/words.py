@@ -26,7 +26,6 @@ _WHY_ACTIONS_DO_NOT_PASS: dict[Finding | None, str] = {
     "too_much_noise": "actions too noisy to tell",
 }
 _FIGURE_HEADINGS = (W.heading, M.heading, L95.heading, "95% interval", D.heading)
-_HEADLINE_OF_BUDGET = {headline.budget: headline for headline in HEADLINES.values()}
 
 
 def rows(findings: Findings) -> list[list[str]]:

@@ -11,13 +11,17 @@ import pytest
 from tests.fakes.client import fake_sender, reset_every
 from tests.records import WORKLOAD, make_record, save_record
 from tests.support import QUICK, check, hosted, vlaprof, write_policy
-from vlaprof import loop
+from vlaprof import InputError, loop
 from vlaprof.loadgen.http import HttpConnection
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.loadgen.sender import send_timed
+from vlaprof.profiler.drivers.capacity import _judge
 from vlaprof.profiler.metrics import write_textfile
+from vlaprof.profiler.record.schema import Limit
 from vlaprof.profiler.report.cadence_words import describe_cadence
+from vlaprof.profiler.service.form_values import validate_spec
+from vlaprof.profiler.spec.run import read_spec
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol
 
 
@@ -201,3 +205,46 @@ def test_the_advice_holds_in_a_control_loop_on_a_real_server():
         assert starved_ticks(url, 20, cadence["request_with_actions_left"] + 1) == 0
         assert starved_ticks(url, 20, asks_with_left=0) > 0
         assert starved_ticks(url, 8 * cadence["highest_asynchronous_hz"], advised_left, ticks=300) > 0
+
+
+@pytest.mark.parametrize(
+    ("launches_ms", "words"),
+    [
+        ([[30] * 19 + [900]], None),
+        ([[400] * 200, [600] * 200], "No execution horizon is shown to work"),
+        ([[600] * 20], "No execution horizon works for an asynchronous client. It needs a reply within 500 ms."),
+    ],
+)
+def test_the_advice_claims_no_more_than_the_verdict(launches_ms, words):
+    record = make_record(*launches_ms, protocol={"control_hz": 50, "prediction_horizon": 50})
+    text = " ".join(describe_cadence(record))
+    assert words in text if words else "No execution horizon" not in text
+
+
+def test_the_time_to_refill_at_covers_the_actions_that_must_be_left():
+    record = make_record([330] * 200, protocol={"control_hz": 30, "prediction_horizon": 20})
+    refill_s = float(re.search(r"refill_seconds=([\d.]+\d)", " ".join(describe_cadence(record)))[1])
+    assert 10 <= refill_s * 30 < 11
+
+
+def test_the_form_refuses_too_few_requests_to_show_keeping_up():
+    spec = read_spec({"policy": "demo", "control_hz": 30, "must_keep_up": "blocking", "requests": 71})
+    with pytest.raises(InputError, match="needs 72 timed requests"):
+        validate_spec(spec)
+    validate_spec(spec.changed(requests=72))
+
+
+@pytest.mark.parametrize(
+    ("budgets", "limit"),
+    [
+        ({}, None),
+        ({"must_keep_up": "asynchronous"}, None),
+        ({"must_keep_up": "blocking"}, Limit.CADENCE),
+        ({"must_keep_up": "blocking", "max_p95_ms": 100}, Limit.CADENCE),
+        ({"must_keep_up": "asynchronous", "max_p95_ms": 50}, Limit.LATENCY_BUDGET),
+    ],
+)
+def test_the_search_for_robots_stops_where_the_client_no_longer_keeps_up(budgets, limit):
+    protocol = {"control_hz": 50, "prediction_horizon": 50, "execution_horizon": 25}
+    record = make_record([60] * 200, protocol=protocol, late_ms=[0] * 200, workload=WORKLOAD.changed(rate_hz=2))
+    assert _judge(record, read_spec({"policy": "demo", **budgets})).limited_by is limit
