@@ -97,3 +97,14 @@ tests:
         exp_alerts:
           - exp_labels: {job: f, instance: slow, severity: warning}
             exp_annotations: {summary: "The live p95 of slow is over 1.5 times the L95 that was measured."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'vlaprof_loop_stall_seconds{name="arm", instance="hangs"}', values: "0 30"}
+      - {series: 'vlaprof_loop_stall_seconds{name="arm", instance="stutters"}', values: "0 0.2"}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: VlaprofLoopStalled
+        exp_alerts:
+          - exp_labels: {name: arm, instance: hangs, severity: warning}
+            exp_annotations: {summary: The loop arm on hangs has stopped in the middle of a tick.}

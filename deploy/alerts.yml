@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: "Over 1% of the ticks of {{ $labels.name }} on {{ $labels.instance }} have no action left."
 
+      - alert: VlaprofLoopStalled
+        expr: vlaprof_loop_stall_seconds > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "The loop {{ $labels.name }} on {{ $labels.instance }} has stopped in the middle of a tick."
+
       # A p95 of a few requests is only the slowest of them, such as the first after a start.
       - alert: VlaprofLiveLatencyHigh
         expr: >-

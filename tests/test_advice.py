@@ -132,10 +132,10 @@ def test_return_what_is_in_force_from_describe():
     assert "did not confirm" not in str(measured(*run)["checks"])
 
 
-@pytest.mark.parametrize(("flags", "text"), [(("--rate", 10), ""), ((), "control_hz: 80")])
+@pytest.mark.parametrize(("flags", "text"), [(("--rate", 10), ""), ((), "control_hz: 80"), (("--control-hz", 80), "")])
 def test_give_the_robots_a_rate(flags, text):
     run = ("run", write_policy(infer=MODEL), *CPU, "--requests", 10, "--warmup", 2, "--robots", 2)
-    assert "give --rate, or control_hz" in vlaprof(*run).text
+    assert "give --rate or --control-hz" in vlaprof(*run).text
     assert measured(*run, *flags, *protocol(text))["workload"]["rate_hz"] == 10
 
 

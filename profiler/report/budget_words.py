@@ -11,7 +11,7 @@ _HEADLINE_OF_BUDGET = {headline.budget: headline for headline in HEADLINES.value
 def describe_limit(budget: Budget) -> str:
     """Such as "M ≤ 4 GiB"."""
     if isinstance(budget.limit, str):
-        return f"{CLIENTS[budget.limit]} keeps up"
+        return f"keeping up with {CLIENTS[budget.limit]}"
     headline = _HEADLINE_OF_BUDGET[budget.name]
     relation = "≥" if headline is D else "≤"
     return f"{headline.symbol} {relation} {_with_unit(f'{budget.limit:g}', headline)}"

@@ -8,6 +8,7 @@ from vlaprof.profiler.record.cadence import cadence_at, keeps_up, longest_delay_
 from vlaprof.profiler.record.figures import number
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Cadence, KeepsUp
+from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END
 from vlaprof.profiler.report.phrases import count_of
 
 CLIENTS = {"blocking": "a client that blocks", "asynchronous": "an asynchronous client"}
@@ -45,7 +46,9 @@ def describe_cadence(record: Record) -> Iterator[str]:
     cadence = cadence_at(protocol, verdicts.control_hz, slowest_ms or max(request_ms), fmean(request_ms))
     sentences = [f"At {verdicts.control_hz:g} Hz, {_both_answers(verdicts, cadence)}."]
     if slowest_ms is None:
-        sentences.append(f"L95 is at least {number(fastest_ms)} ms, and there are too few requests for an upper bound.")
+        sentences.append(
+            f"L95 is at least {number(fastest_ms)} ms, and an upper bound takes {LEAST_FOR_UPPER_END} requests."
+        )
     else:
         basis = "request" if slowest_ms == max(request_ms) else "plausible L95"
         ticks = count_of(cadence.delay_ticks, "control tick")
@@ -113,13 +116,25 @@ def _advice_for_asynchronous(cadence: Cadence, predicted: int, stated: int | Non
     executed = stated if stated and cadence.asynchronous else predicted // 2
     left = predicted - executed
     # Rounded up, since LeRobot's clients ask once what is left is no more than these.
-    left_s = math.ceil(1000 * left / control_hz) / 1000
     share = math.ceil(1000 * left / predicted) / 1000
     yield (
-        f"To execute {executed}, give LeRobot's rollout --inference.type=rtc --inference.queue_threshold={left}, or "
-        f"--inference.type=remote --inference.refill_seconds={left_s:g}. Give its older robot_client "
-        f"--actions_per_chunk={predicted} --chunk_size_threshold={share:g}."
+        f"To execute {executed}, give LeRobot 0.6's robot_client --actions_per_chunk={predicted} "
+        f"--chunk_size_threshold={share:g}. For a policy with real-time chunking, such as π0 or SmolVLA, give its "
+        f"rollout --inference.type=rtc --inference.queue_threshold={left}."
     )
+    yield _advice_for_lerobots_remote_client(stated or predicted, least, control_hz)
+
+
+def _advice_for_lerobots_remote_client(kept: int, delay_ticks: int, control_hz: float) -> str:
+    """It keeps only the first `n_action_steps` of a chunk, so they must cover both the delay and the next request."""
+    if kept < 2 * delay_ticks:
+        return (
+            f"LeRobot 0.7's --inference.type=remote keeps only n_action_steps of each chunk, so it would starve with "
+            f"{kept}. Raise that to {2 * delay_ticks} or more."
+        )
+    refill_s = math.ceil(1000 * (kept // 2) / control_hz) / 1000
+    flags = f"--inference.type=remote --inference.refill_seconds={refill_s:g}"
+    return f"With n_action_steps={kept}, give LeRobot 0.7's rollout {flags}."
 
 
 def _rounded_down(rate_hz: float) -> str:

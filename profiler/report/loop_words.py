@@ -11,7 +11,7 @@ Rows = list[list[str]]
 
 
 def went_well(loop: LoopResult) -> bool:
-    return loop.ticks > 0 and not loop.late_ticks and not loop.starved_ticks
+    return loop.ticks > 0 and not loop.late_ticks and not loop.starved_ticks and not loop.is_slow() and not loop.stall
 
 
 def remarks(loop: LoopResult) -> Iterator[str]:
@@ -33,7 +33,7 @@ def remarks(loop: LoopResult) -> Iterator[str]:
     if OUTSIDE.name in loop.causes:
         yield "The time outside any span includes the loop's own sleep. Put a span around whatever else it does."
     if not loop.finished:
-        yield "The recording has no end: the loop still runs, or it crashed or was killed. Its last 2 s may be missing."
+        yield "The recording has no end: the loop still runs, or crashed or was killed. Its last 2 s may be missing."
     yield from loop.notes
 
 

@@ -134,6 +134,10 @@ def _describe_withholding(withholding: Withholding, new_checks: list[Check]) -> 
 
 def _describe_other_figures(stored: Summary, today: Summary) -> Iterator[str]:
     stored_json, todays_json = stored.model_dump(mode="json"), today.model_dump(mode="json")
+    if stored.cadence and today.cadence:
+        # What an older record does not have is no change to it.
+        for summary_json in (stored_json, todays_json):
+            summary_json["cadence"] = {key: summary_json["cadence"][key] for key in stored.cadence.model_fields_set}
     for key, figure in _FIGURES.items():
         if is_same_figure(stored_json[key], todays_json[key]):
             continue

@@ -23,13 +23,15 @@ class Script:
         for name, length_ms, *lane in steps:
             self.now_ns += round(length_ms * MS)
             if name:
-                self.span(name, length_ms, *lane)
+                self.span(name, length_ms, *lane, is_awaited=bool(lane))
         if sleeps:
             self.now_ns = max(self.now_ns, began_ns + round(PERIOD_MS * MS))
         self.tally.judge_until(self.now_ns)
 
-    def span(self, name, length_ms, lane=1, ago_ms=0):
+    def span(self, name, length_ms, lane=1, ago_ms=0, is_awaited=False):
         kind, label = (Kind.COLLECTION, COLLECTOR) if name == "gc" else (Kind.SPAN, self.tally.label_for(name, None))
+        if is_awaited:
+            kind = Kind.AWAITED_SPAN
         end_ns = self.now_ns - ago_ms * MS
         self.tally.add(Event(kind, label, end_ns - round(length_ms * MS), end_ns, lane))
 
@@ -75,6 +77,8 @@ def test_a_slow_camera_and_a_client_that_blocks():
         (lambda n: [("policy", 25), (None, 40 if n == 90 else 0)], {"outside any span": 1}),
         (lambda n: [("policy", 25), ("gc", 40 if n == 90 else 0.1)], {"garbage collection": 1}),
         (lambda n: [("camera", 5), ("policy", 70 if n == 90 else 3, 2)], {"policy": 1}),
+        (lambda n: [("camera", 35 if n == 90 else 1, 2), ("policy", 29, 2)], {"camera": 1}),
+        (lambda n: [("policy", 30), ("camera", 25 if n else 1)], {"camera": 198}),
         (lambda n: [("policy", 49.9)], {}),
     ],
     ids=[
@@ -87,6 +91,8 @@ def test_a_slow_camera_and_a_client_that_blocks():
         "outside",
         "the collector",
         "a thread that is waited for",
+        "what overran in that thread",
+        "trouble from the second tick on",
         "just in time",
     ],
 )
@@ -105,7 +111,7 @@ def test_the_innermost_span_is_blamed(inner):
     assert list(script.result().causes) == [inner.replace("gc", "garbage collection")]
 
 
-@pytest.mark.parametrize(("stalls_in", "ended_ms_ago"), [("camera", 0), (None, 20)])
+@pytest.mark.parametrize(("stalls_in", "ended_ms_ago"), [("camera", 0), (None, 20), (None, 0)])
 def test_a_thread_that_the_loop_did_not_wait_for_is_not_blamed(stalls_in, ended_ms_ago):
     script = Script()
     for number in range(50):
@@ -128,6 +134,21 @@ def test_a_pause_is_no_tick_and_a_starved_tick_counts_once():
     script.tick()
     result = script.result()
     assert (result.ticks, result.late_ticks, result.starved_ticks) == (2, 0, 1)
+
+
+def test_the_headline_tells_of_too_much_work_and_of_a_loop_that_is_steadily_slow():
+    assert "the usual work is too long for the period" in str(run(lambda _: [("policy", 60)]))
+    assert str(run(lambda _: [("policy", 45)])).endswith("But the loop ran at only 22.2 Hz of 30.")
+
+
+def test_a_late_tick_counts_though_a_pause_ends_it():
+    script = Script()
+    script.tick(("camera", 2))
+    script.tick(("camera", 300))
+    script.mark(Kind.NO_ACTION)
+    script.mark(Kind.PAUSE)
+    result = script.result()
+    assert (result.ticks, result.causes, result.starved_ticks) == (2, {"camera": 1}, 1)
 
 
 def test_what_is_kept_does_not_grow_with_the_run():

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -97,9 +98,56 @@ def test_a_thread_is_blamed_only_when_it_is_waited_for():
         for number in range(8):
             loop.tick()
             threads.submit(policy.read, 0.4 if number == 5 else 0).result()
-    # On a busy host the loop may wake too late for the wait to be certain.
-    assert loop.result.causes in ({"policy": 1}, {"outside any span": 1})
+    assert loop.result.causes == {"policy": 1}
     assert [span.lane for span in loop.result.worst_ticks[0].spans if span.name == "policy.read"] != [0]
+
+
+def test_a_busy_thread_is_not_blamed_for_a_stall_of_the_loops_own():
+    with vlaprof.loop(10, out=None) as loop, ThreadPoolExecutor(1) as thread:
+        camera = loop.watch(Camera(), "camera")
+        thread.map(camera.read, [0.02] * 25)
+        for number in range(5):
+            loop.tick()
+            time.sleep(0.4 if number == 2 else 0)
+    assert loop.result.causes == {"outside any span": 1}
+
+
+@pytest.mark.parametrize(("waits", "cause"), [(True, "camera"), (False, "outside any span")])
+def test_a_task_is_blamed_only_when_it_is_waited_for(waits, cause):
+    async def main(loop):
+        for number in range(4):
+            loop.tick()
+            if number == 2:
+                reading = asyncio.create_task(loop.watch(Camera(), "camera").read_later())
+                await (asyncio.gather(reading) if waits else asyncio.sleep(0.31))
+
+    with vlaprof.loop(10, out=None) as loop:
+        asyncio.run(main(loop))
+    assert loop.result.causes == {cause: 1}
+
+
+def test_a_hang_is_told_while_it_lasts_and_when_it_ends_the_loop():
+    with vlaprof.loop(10, out=None) as loop:
+        loop.tick()
+        with loop.span("camera"):
+            assert wait_for(lambda: loop.result.stall).span is None
+    assert re.search(r"The last tick had not ended after [\d,]+ ms, mostly in camera", str(loop.result))
+
+
+def test_a_watched_object_goes_wherever_the_object_does():
+    class Callable:
+        def __call__(self):
+            return 1
+
+    real = Camera()
+    with vlaprof.loop(10, name="\udc80") as loop:
+        with ExitStack() as stack:
+            assert stack.enter_context(loop.watch(real)).read.__self__ is real
+        assert real.frames == -1
+        assert loop.watch(Callable)()() == loop.watch(Callable())() == 1
+        assert type("Own", (Camera,), {"read": loop.watch(Camera.read)})().read() == 1
+        loop.acted(3)
+    assert read_loop(loop.path).observation_age is None and "no age" in loop.result.notes[0]
 
 
 def test_another_asyncio_task_is_not_a_part_of_the_tick():

@@ -1,7 +1,5 @@
 """What the loop's threads hand to the recorder's own. Times are those of `time.perf_counter_ns`."""
 
-import sys
-from _thread import get_ident
 from enum import Enum
 from typing import NamedTuple
 
@@ -10,9 +8,11 @@ class Kind(Enum):
     TICK = "tick"
     PAUSE = "pause"
     SPAN = "span"
+    AWAITED_SPAN = "awaited_span"
+    """Of another thread or task. When it ended, the loop was seen to be waiting."""
     COLLECTION = "collection"
     ACTION = "action"
-    """It starts when its observation was taken."""
+    """It starts when its observation was taken, or at 0 if that is unknown."""
     NO_ACTION = "no_action"
 
 
@@ -41,11 +41,6 @@ RawEvent = tuple[Kind, tuple[object, str | None], int, int, int]
 """The same, as a plain tuple, which is quicker to make."""
 
 
-def current_lane() -> int:
-    """A number for the asyncio task that is running, or else for the thread."""
-    asyncio = sys.modules.get("asyncio")
-    # While another thread is importing asyncio, the module lacks its functions.
-    get_running_loop = getattr(asyncio, "_get_running_loop", None)
-    if asyncio is None or get_running_loop is None or get_running_loop() is None:
-        return get_ident()
-    return id(asyncio.current_task())
+def printable(name: object) -> str:
+    """Half of a character, as from a file's name in another encoding, would make the recording unreadable."""
+    return str(name).encode(errors="backslashreplace").decode()

@@ -28,10 +28,13 @@ class _LoopCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         result = self._latest()
-        name = _printable(result.name)
+        name = result.name
         rate = GaugeMetricFamily("vlaprof_loop_control_hertz", "The rate that the loop should keep.", labels=["name"])
         rate.add_metric([name], result.control_hz)
         yield rate
+        stall = GaugeMetricFamily("vlaprof_loop_stall_seconds", "The age of a late tick under way.", labels=["name"])
+        stall.add_metric([name], result.stall.duration_ms / 1e3 if result.stall else 0)
+        yield stall
         counts = {
             "ticks": ("Control steps.", result.ticks),
             "late_ticks": ("Ticks that took over 1.5 periods.", result.late_ticks),
@@ -44,11 +47,11 @@ class _LoopCollector(Collector):
                 yield counter
         causes = CounterMetricFamily("vlaprof_loop_blamed_ticks", "Late ticks by cause.", labels=["name", "cause"])
         for cause, count in result.causes_by_method.items():
-            causes.add_metric([name, _printable(cause)], count)
+            causes.add_metric([name, cause], count)
         yield causes
         spans = SummaryMetricFamily("vlaprof_loop_span_seconds", "The time in each span.", labels=["name", "span"])
         for span, distribution in result.spans.items():
-            spans.add_metric([name, _printable(span)], distribution.count, distribution.total_ms / 1e3)
+            spans.add_metric([name, span], distribution.count, distribution.total_ms / 1e3)
         yield spans
         yield _summary("collection", "Pauses of the garbage collector.", name, result.garbage_collection)
         yield _summary("observation_age", "The age of the observation behind an action.", name, result.observation_age)
@@ -59,7 +62,3 @@ def _summary(key: str, meaning: str, name: str, distribution: Distribution | Non
     if distribution:
         summary.add_metric([name], distribution.count, distribution.total_ms / 1e3)
     return summary
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

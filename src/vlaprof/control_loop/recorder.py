@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import inspect
 import math
 import os
 import re
@@ -9,12 +10,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, TypeVar, cast
 
-from vlaprof.control_loop.events import COLLECTOR, Event, Kind, RawEvent, current_lane
+from vlaprof.control_loop.events import COLLECTOR, Event, Kind, RawEvent, printable
+from vlaprof.control_loop.lanes import Lane, current_task, is_waiting, number_of
 from vlaprof.control_loop.result import SUFFIX, LoopResult
 from vlaprof.control_loop.saving import Saver, warn
 from vlaprof.control_loop.tally import Tally
@@ -28,21 +31,32 @@ _PUBLISH_EVERY_S = 1.0
 _EVENTS_AT_A_TIME = 20
 _NO_LABEL = ("", None)
 _SPAN = Kind.SPAN
+_NOT_AN_OBSERVATION = "acted() was given something that observed() had not returned, so those actions have no age."
 _EVENTS_WERE_LOST = "Events came faster than they could be counted, so some ticks and spans are left out."
 
 
-class Span:
-    __slots__ = ("_events", "_label", "_start_ns")
+class Observation(int):
+    """When an observation was taken. It has a type of its own, so that no other number is taken for one."""
 
-    def __init__(self, events: deque[RawEvent], label: tuple[object, str | None]) -> None:
-        self._events = events
+
+class Span:
+    __slots__ = ("_label", "_loop", "_start_ns")
+
+    def __init__(self, loop: "Loop", label: tuple[object, str | None]) -> None:
+        self._loop = loop
         self._label = label
 
     def __enter__(self) -> None:
         self._start_ns = perf_counter_ns()
 
     def __exit__(self, *_: object) -> None:
-        self._events.append((_SPAN, self._label, self._start_ns, perf_counter_ns(), current_lane()))
+        end_ns = perf_counter_ns()
+        lane = number_of(current_task())
+        loops_lane = self._loop._lane
+        kind = _SPAN
+        if lane != loops_lane.number and is_waiting(loops_lane):
+            kind = Kind.AWAITED_SPAN
+        self._loop._events.append((kind, self._label, self._start_ns, end_ns, lane))
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -74,13 +88,15 @@ class Loop:
         if not 0 < control_hz < math.inf:
             raise ValueError(f"control_hz is {control_hz}. Give the loop's rate, such as 30.")
         began = datetime.now(timezone.utc)
-        self._name = str(name)
+        self._name = printable(name)
+        self._lane = Lane(number_of(None), task=None)
         self._created = began.isoformat(timespec="seconds")
         self._events: deque[RawEvent] = deque(maxlen=_MOST_EVENTS_WAITING)
         self._tally = Tally(float(control_hz))
         self._notes: list[str] = []
-        self._observed_ns: int | None = None
+        self._observed: Observation | None = None
         self._collection_start_ns = 0
+        self._read_until_ns = 0
         self._process = os.getpid()
         self.result: LoopResult = self._tally.result(self._name, self._created, finished=False, notes=[])
         """While the loop runs, it is up to two seconds old."""
@@ -98,6 +114,8 @@ class Loop:
 
     def tick(self) -> None:
         """A control step begins. Your own code does the sleeping."""
+        task = current_task()
+        self._lane = Lane(number_of(task), task)
         self._mark(Kind.TICK)
 
     def pause(self) -> None:
@@ -106,25 +124,25 @@ class Loop:
 
     def span(self, name: str) -> Span:
         """Times a `with` block, in any thread or asyncio task."""
-        return Span(self._events, (name, None))
+        return Span(self, (name, None))
 
     def watch(self, target: Watched, name: str | None = None) -> Watched:
         """Returns a stand-in for an object or a function, which times each call as a span."""
-        events = self._events
-        label = name or getattr(target, "__name__", type(target).__name__)
-        return cast(Watched, watched(target, lambda method: Span(events, (label, method))))
+        label = name or (target.__name__ if inspect.isroutine(target) else type(target).__name__)
+        return cast(Watched, watched(target, lambda method: Span(self, (label, method))))
 
-    def observed(self) -> int:
+    def observed(self) -> Observation:
         """An observation has just been taken. What this returns can be given to `acted`."""
-        self._observed_ns = perf_counter_ns()
-        return self._observed_ns
+        self._observed = Observation(perf_counter_ns())
+        return self._observed
 
-    def acted(self, observed: int | None = None) -> None:
+    def acted(self, observed: Observation | None = None) -> None:
         """An action has just been sent. Without an argument, it follows from the latest observation."""
-        now_ns = perf_counter_ns()
-        observed_ns = self._observed_ns if observed is None else observed
-        if isinstance(observed_ns, int) and observed_ns <= now_ns:
-            self._events.append((Kind.ACTION, _NO_LABEL, observed_ns, now_ns, 0))
+        given = self._observed if observed is None else observed
+        observed_ns = int(given) if isinstance(given, Observation) else 0
+        if observed is not None and not observed_ns and _NOT_AN_OBSERVATION not in self._notes:
+            self._notes.append(_NOT_AN_OBSERVATION)
+        self._events.append((Kind.ACTION, _NO_LABEL, observed_ns, perf_counter_ns(), 0))
 
     def no_action(self) -> None:
         """This tick has no action left to send."""
@@ -135,7 +153,8 @@ class Loop:
         if self._is_closed.is_set() or os.getpid() != self._process:
             return
         self._is_closed.set()
-        gc.callbacks.remove(self._on_collection)
+        with suppress(ValueError):
+            gc.callbacks.remove(self._on_collection)
         atexit.unregister(self.close)
         self._thread.join()
         self._stop_the_metrics()
@@ -150,7 +169,7 @@ class Loop:
 
     def _mark(self, kind: Kind) -> None:
         now_ns = perf_counter_ns()
-        self._events.append((kind, _NO_LABEL, now_ns, now_ns, current_lane()))
+        self._events.append((kind, _NO_LABEL, now_ns, now_ns, self._lane.number))
 
     def _on_collection(self, phase: str, _: dict[str, Any]) -> None:
         if phase == "start":
@@ -189,13 +208,14 @@ class Loop:
                 self._leave_out_what_was_lost()
                 return
             kind, (name, method), start_ns, end_ns, lane = self._events.popleft()
-            label = tally.label_for(name, method) if kind is Kind.SPAN else COLLECTOR
+            label = tally.label_for(name, method) if kind in (Kind.SPAN, Kind.AWAITED_SPAN) else COLLECTOR
             tally.add(Event(kind, label, start_ns, end_ns, lane))
             tally.judge_until(end_ns)
             if number % _EVENTS_AT_A_TIME == 0:
                 # Without this, a loop that wakes now could wait 5 ms for the interpreter's lock.
                 time.sleep(0)
         tally.judge_until(now_ns)
+        self._read_until_ns = now_ns
 
     def _leave_out_what_was_lost(self) -> None:
         """With its oldest events gone, two ticks would be taken for one that was late."""
@@ -205,7 +225,7 @@ class Loop:
             self._notes.append(_EVENTS_WERE_LOST)
 
     def _publish(self, finished: bool) -> None:
-        self.result = self._tally.result(self._name, self._created, finished, list(self._notes))
+        self.result = self._tally.result(self._name, self._created, finished, list(self._notes), self._read_until_ns)
         if self._saver:
             self._saver.offer(self.result)
 

@@ -8,6 +8,7 @@ from vlaprof.control_loop.events import OUTSIDE
 
 SUFFIX = ".loop.json"
 LATE_PERIODS = 1.5
+_LEAST_SHARE_OF_THE_RATE = 0.9
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,15 @@ class TickDetail:
 
 
 @dataclass(frozen=True)
+class Stall:
+    """A last tick that was late already, and never ended. It is in none of the counts."""
+
+    duration_ms: float
+    span: str | None
+    """None if that is unknown, as it is while the call still hangs."""
+
+
+@dataclass(frozen=True)
 class LoopResult:
     name: str
     created: str
@@ -50,6 +60,9 @@ class LoopResult:
     ticks: int
     """A tick lasts from one call of `tick()` to the next, so 200 calls make 199."""
     late_ticks: int
+    overfull_ticks: int
+    """The late ticks in which nothing ran over its usual time. Each is put down to its longest part."""
+    stall: Stall | None
     causes: dict[str, int]
     """The late ticks, by the name that was given to `span` or `watch`. The commonest comes first."""
     causes_by_method: dict[str, int]
@@ -73,7 +86,21 @@ class LoopResult:
     notes: list[str] = field(default_factory=list)
     loop_format: Literal[1] = 1
 
+    def is_slow(self) -> bool:
+        return self.achieved_hz is not None and self.achieved_hz < _LEAST_SHARE_OF_THE_RATE * self.control_hz
+
     def __str__(self) -> str:
+        sentences = [self._describe_the_late_ticks()]
+        if 2 * self.overfull_ticks > self.late_ticks:
+            sentences.append("Most were no slower than usual, so the usual work is too long for the period.")
+        if self.is_slow() and not self.late_ticks:
+            sentences.append(f"But the loop ran at only {self.achieved_hz:.3g} Hz of {self.control_hz:g}.")
+        if self.stall:
+            place = f", mostly in {self.stall.span}" if self.stall.span else ""
+            sentences.append(f"The last tick had not ended after {self.stall.duration_ms:,.0f} ms{place}.")
+        return " ".join(sentences)
+
+    def _describe_the_late_ticks(self) -> str:
         if not self.ticks:
             return "No whole tick was recorded. Call loop.tick() as each control step begins."
         if not self.late_ticks:

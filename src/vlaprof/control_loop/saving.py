@@ -3,11 +3,12 @@
 import os
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from vlaprof.control_loop.result import LoopResult, as_json
 
-_LAST_WAIT_S = 5.0
+_LAST_WAIT_S = 3.0
 
 
 class Saver:
@@ -54,4 +55,5 @@ class Saver:
 
 def warn(problem: str) -> None:
     """Python's own warnings can be set to raise."""
-    print(f"vlaprof.loop {problem}", file=sys.stderr)
+    with suppress(OSError, ValueError):
+        print(f"vlaprof.loop {problem}", file=sys.stderr)

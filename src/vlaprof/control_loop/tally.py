@@ -5,9 +5,9 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
 from vlaprof.control_loop.blame import Judge, Tick, Times
-from vlaprof.control_loop.events import OUTSIDE, Event, Kind, Label
+from vlaprof.control_loop.events import OUTSIDE, Event, Kind, Label, printable
 from vlaprof.control_loop.histogram import Histogram
-from vlaprof.control_loop.result import Distribution, LoopResult, TickDetail, TimedSpan
+from vlaprof.control_loop.result import Distribution, LoopResult, Stall, TickDetail, TimedSpan
 
 # A tick is judged this much later. By then the first have shown what is usual, and other threads' spans have ended.
 _JUDGED_AFTER_NS = 1_000_000_000
@@ -43,26 +43,31 @@ class Tally:
         self._outside = Histogram()
         self._collections = Histogram()
         self._ages = Histogram()
-        self._spans: dict[Label, Histogram] = defaultdict(Histogram)
+        self._spans: dict[str, Histogram] = defaultdict(Histogram)
         self._causes: Counter[Label] = Counter()
         self._starved_ticks = 0
+        self._overfull_ticks = 0
         self._worst: list[tuple[float, int, TickDetail]] = []
         self._last: deque[TickDetail] = deque(maxlen=_LAST_TICKS)
 
     def label_for(self, name: object, method: str | None) -> Label:
         """A name with a counter in it would otherwise take more memory with every tick."""
-        label = Label(str(name)[:_LONGEST_NAME], method)
-        return label if label in self._spans or len(self._spans) < _MOST_LABELS else _OTHERS
+        label = Label(printable(name)[:_LONGEST_NAME], method)
+        return label if str(label) in self._spans or len(self._spans) < _MOST_LABELS else _OTHERS
 
     def add(self, event: Event) -> None:
         if event.kind is Kind.TICK:
             self._end_the_tick(event.start_ns)
             self._tick_start = event
         elif event.kind is Kind.PAUSE:
+            # Such a tick lacks its sleep, so one that went well would only distort the rate.
+            if self._is_starved or self._open_tick(event.start_ns):
+                self._end_the_tick(event.start_ns)
             self._tick_start = None
         elif event.kind is Kind.ACTION:
             self._has_acted = True
-            self._ages.add(event.end_ns - event.start_ns)
+            if event.start_ns:
+                self._ages.add(event.end_ns - event.start_ns)
         elif event.kind is Kind.NO_ACTION:
             self._is_starved = True
         else:
@@ -72,7 +77,7 @@ class Tally:
         while self._waiting and self._waiting[0].tick.end_ns + _JUDGED_AFTER_NS <= now_ns:
             self._count(self._waiting.popleft())
 
-    def result(self, name: str, created: str, finished: bool, notes: list[str]) -> LoopResult:
+    def result(self, name: str, created: str, finished: bool, notes: list[str], now_ns: int = 0) -> LoopResult:
         ticks = self._ticks
         causes: Counter[str] = Counter()
         causes_by_method: Counter[str] = Counter()
@@ -80,10 +85,10 @@ class Tally:
             causes[label.name] += count
             causes_by_method[str(label)] += count
         spans: dict[str, Distribution] = {}
-        for label, histogram in self._spans.items():
+        for span, histogram in self._spans.items():
             distribution = histogram.distribution()
             assert distribution
-            spans[str(label)] = distribution
+            spans[span] = distribution
         knows_of_starving = self._starved_ticks > 0 or 0 < ticks.count == self._ticks_with_an_action
         return LoopResult(
             name=name,
@@ -91,6 +96,8 @@ class Tally:
             control_hz=self._control_hz,
             ticks=ticks.count,
             late_ticks=causes.total(),
+            overfull_ticks=self._overfull_ticks,
+            stall=self._stall(now_ns, finished),
             causes=dict(causes.most_common()),
             causes_by_method=dict(causes_by_method.most_common()),
             achieved_hz=1e9 * ticks.count / ticks.total_ns if ticks.total_ns else None,
@@ -107,8 +114,27 @@ class Tally:
             notes=notes,
         )
 
+    def _open_tick(self, now_ns: int) -> Tick | None:
+        """The tick that has not ended, if it is late already."""
+        start = self._tick_start
+        if start is None:
+            return None
+        tick = Tick(start.start_ns, now_ns, start.lane, list(self._spans_of_this_tick))
+        return tick if self._judge.is_late(tick) else None
+
+    def _stall(self, now_ns: int, finished: bool) -> Stall | None:
+        tick = self._open_tick(now_ns)
+        if tick is None:
+            return None
+        times = tick.own_times()
+        longest = max(times, key=times.__getitem__)
+        if longest != OUTSIDE:
+            return Stall(_in_ms(tick.duration_ns), str(longest))
+        # After the last step, time outside any span is the program's own tidying up.
+        return None if finished else Stall(_in_ms(tick.duration_ns), span=None)
+
     def _add_a_span(self, span: Event) -> None:
-        histogram = self._collections if span.kind is Kind.COLLECTION else self._spans[span.label]
+        histogram = self._collections if span.kind is Kind.COLLECTION else self._spans[str(span.label)]
         histogram.add(span.end_ns - span.start_ns)
         self._spans_of_this_tick.append(span)
         # Another thread's span may have begun several ticks ago.
@@ -135,6 +161,9 @@ class Tally:
         cause = None
         if self._judge.is_late(tick):
             cause = self._judge.cause(tick, waiting.times)
+            if cause is None:
+                cause = max(waiting.times, key=waiting.times.__getitem__)
+                self._overfull_ticks += 1
             self._causes[cause] += 1
         detail = self._detail(tick, cause)
         self._ticks.add(tick.duration_ns)

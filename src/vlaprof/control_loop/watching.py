@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import MethodType
 from typing import Any
 
 OpenSpan = Callable[[str | None], AbstractContextManager[object]]
@@ -13,11 +14,13 @@ _TIMED = ("__call__", "__next__", "__anext__", "__getitem__")
 _ENTERING = ("__enter__", "__aenter__", "__iter__", "__aiter__")
 _UNTIMED = (
     "__exit__", "__aexit__", "__len__", "__bool__", "__contains__", "__setitem__", "__delitem__", "__repr__", "__str__",
-    "__eq__", "__hash__", "__dir__", "__reduce_ex__",
+    "__eq__", "__hash__", "__dir__", "__reduce_ex__", "__reversed__",
 )  # fmt: skip
 
 
 def watched(target: Any, open_span: OpenSpan) -> Any:
+    if inspect.isroutine(target):
+        return _timed(target, functools.partial(open_span, None))
     timed_methods: dict[str, tuple[Any, Any]] = {}
 
     def get(_: object, name: str) -> Any:
@@ -27,7 +30,10 @@ def watched(target: Any, open_span: OpenSpan) -> Any:
             return timed
         if name.startswith("__") or not inspect.isroutine(value):
             return value
-        timed = _timed(value, functools.partial(open_span, name))
+        if inspect.ismethod(value):
+            timed = MethodType(_timed(value.__func__, functools.partial(open_span, name)), value.__self__)
+        else:
+            timed = _timed(value, functools.partial(open_span, name))
         timed_methods[name] = (value, timed)
         return timed
 
@@ -37,16 +43,21 @@ def watched(target: Any, open_span: OpenSpan) -> Any:
         "__delattr__": lambda _, name: delattr(target, name),
     }
     for name in (*_TIMED, *_ENTERING, *_UNTIMED):
-        if not any(vars(each).get(name) for each in type(target).__mro__):
+        if not next((vars(each)[name] for each in type(target).__mro__ if name in vars(each)), None):
             continue
-        method = target if name == "__call__" and inspect.isroutine(target) else getattr(target, name)
+        method = functools.partial(getattr(type(target), name), target)
         if name in _TIMED:
-            members[name] = staticmethod(_timed(method, functools.partial(open_span, None)))
+            members[name] = _as_a_method(_timed(method, functools.partial(open_span, None)))
         elif name in _ENTERING:
             members[name] = _staying_watched(method, target)
         else:
-            members[name] = staticmethod(method)
+            members[name] = _as_a_method(method)
     return type(type(target).__name__, (), members)()
+
+
+def _as_a_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It must take the stand-in first, since ExitStack calls `__exit__` through the class."""
+    return lambda _, /, *arguments, **keywords: function(*arguments, **keywords)
 
 
 def _timed(function: Callable[..., Any], open_span: Callable[[], AbstractContextManager[object]]) -> Any:

@@ -185,7 +185,8 @@ def test_a_policy_with_history_is_reset_once_an_episode():
     record = vlaprof("run", write_policy(body), *QUICK, "--protocol", "p.yaml", "--json").json
     untimed = 1 + len(record["samples"]["launches"][0]["warmup_ms"])
     episode = math.ceil(30 / 4)
-    assert [int(calls) - untimed for calls in Path("resets").read_text().split()][-10:-7] == [0, episode, 2 * episode]
+    timed_before_each = [int(calls) - untimed for calls in Path("resets").read_text().split()]
+    assert [count for count in timed_before_each if 0 <= count < 20] == [0, episode, 2 * episode]
 
 
 QUEUE = """

@@ -68,6 +68,8 @@ def test_our_own_slow_resets_are_not_the_policys_lateness():
         (501, 25, (26, 501 / 1001, False, 25_000 / 501), "a reply within 500 ms, or a rate of 49.9 Hz or less"),
         (200, 8, (10, 200 / 360, False, 40), "execute 10 to 40 of the 50 actions, and not 8 as now"),
         (200, 40, (10, 200 / 1000, True, 50), "--actions_per_chunk=50 --chunk_size_threshold=0.2"),
+        (200, 19, (10, 200 / 580, True, 95), "it would starve with 19. Raise that to 20 or more"),
+        (200, 20, (10, 200 / 600, True, 100), "--inference.refill_seconds=0.2."),
         (200, 50, (10, 200 / 1200, False, 0), "within 20.0 ms, or a rate of 5 Hz or less"),
         (200, None, (10, 200 / 1200, True, 125), "To execute 25"),
     ],
