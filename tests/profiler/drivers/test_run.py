@@ -141,10 +141,10 @@ def test_inputs_are_the_same_whatever_the_warm_up_and_never_repeat():
     policy = write_policy(infer=infer)
     records = [vlaprof("run", policy, *QUICK, "--warmup", n, "--option", f"log={n}", "--json").json for n in (1, 9)]
     short, long = (Path(name).read_text().split() for name in "19")
-    # The last seven give the sample of actions, and repeat on purpose.
-    assert short[-27:] == long[-27:]
+    # The last six give the sample of actions, and repeat on purpose.
+    assert short[-26:] == long[-26:]
     # So do the five probes that follow the first request.
-    assert len(set(long[6:-7])) == len(long[6:-7]) > len(short[6:-7])
+    assert len(set(long[6:-6])) == len(long[6:-6]) > len(short[6:-6])
     assert records[0]["workload"]["inputs_sha256"] == records[1]["workload"]["inputs_sha256"]
 
 

@@ -91,8 +91,9 @@ elif self.steps == 2 and observation["state"].tobytes().hex() not in open("seen"
         requests=10, launches=4, warmup=2, out="tuned",
     )  # fmt: skip
     assert best.confirmed and best.settings == {"steps": 5} and best.settings_file.parent == Path("tuned")
-    loser = best.trials[0]
-    assert loser.status == "actions_differ" and "confirmation" in loser.reason
+    assert best.trials[0].status == "actions_differ" and "confirmation" in best.trials[0].reason
+    # By chance the leader may be 2 steps with `malloc`, and 2 steps alone then fall with it.
+    loser = next(trial for trial in best.trials if trial.reason.startswith("It failed the confirmation"))
     # No observation of the confirmation was seen before.
     assert loser.action_rmse == pytest.approx(0.5)
     assert best.records[1].protocol.integration_steps == 5
