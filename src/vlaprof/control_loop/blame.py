@@ -1,5 +1,6 @@
 """Divides a tick's time among its spans, and finds the one that made it late."""
 
+from bisect import bisect
 from collections import Counter, deque
 from dataclasses import dataclass
 from statistics import median
@@ -36,27 +37,30 @@ class Tick:
     def stretches(self) -> list[Stretch]:
         """The tick from start to end, with each moment given to the innermost span."""
         own = [span for span in self.spans if self.holds_up_the_loop(span)]
+        awaited = sorted((span for span in self.spans if span.kind is Kind.AWAITED_SPAN), key=_end_of)
         stretches = []
         for label, start_ns, end_ns in _divided(self.start_ns, self.end_ns, own):
-            if label == OUTSIDE:
-                stretches += _divided(start_ns, end_ns, self._waited_for(start_ns, end_ns))
+            if label == OUTSIDE and awaited:
+                stretches += _divided(start_ns, end_ns, _waited_for(awaited, start_ns, end_ns))
             else:
                 stretches.append((label, start_ns, end_ns))
         return stretches
-
-    def _waited_for(self, start_ns: int, end_ns: int) -> list[Event]:
-        """Several threads may end spans while the loop waits. The wait was for the one that ended the last."""
-        awaited = [span for span in self.spans if span.kind is Kind.AWAITED_SPAN and start_ns < span.end_ns <= end_ns]
-        if not awaited:
-            return []
-        last = max(awaited, key=lambda span: span.end_ns)
-        return [span for span in awaited if span.lane == last.lane]
 
     def own_times(self) -> Times:
         times: Counter[Label] = Counter({OUTSIDE: 0})
         for label, start_ns, end_ns in self.stretches():
             times[label] += end_ns - start_ns
         return times
+
+
+def _waited_for(awaited: list[Event], start_ns: int, end_ns: int) -> list[Event]:
+    """Several threads may end spans while the loop waits. The wait was for the one that ended the last."""
+    meanwhile = awaited[bisect(awaited, start_ns, key=_end_of) : bisect(awaited, end_ns, key=_end_of)]
+    return [span for span in meanwhile if span.lane == meanwhile[-1].lane]
+
+
+def _end_of(span: Event) -> int:
+    return span.end_ns
 
 
 def _divided(start_ns: int, end_ns: int, spans: list[Event]) -> list[Stretch]:

@@ -12,7 +12,7 @@ from vlaprof.control_loop.result import Distribution, LoopResult, Stall, TickDet
 # A tick is judged this much later. By then the first have shown what is usual, and other threads' spans have ended.
 _JUDGED_AFTER_NS = 1_000_000_000
 _MOST_LABELS = 200
-_MOST_SPANS_WAITING = 50_000
+_MOST_SPANS_IN_A_TICK = 2000
 _MOST_SPANS_IN_A_DETAIL = 40
 _WORST_TICKS = 20
 _LAST_TICKS = 100
@@ -37,7 +37,7 @@ class Tally:
         self._is_starved = False
         self._has_acted = False
         self._ticks_with_an_action = 0
-        self._spans_of_this_tick: deque[Event] = deque(maxlen=_MOST_SPANS_WAITING)
+        self._spans_of_this_tick: deque[Event] = deque(maxlen=_MOST_SPANS_IN_A_TICK)
         self._waiting: deque[_Waiting] = deque()
         self._ticks = Histogram()
         self._outside = Histogram()
@@ -141,7 +141,7 @@ class Tally:
         for waiting in reversed(self._waiting):
             if waiting.tick.end_ns <= span.start_ns:
                 break
-            if span.lane != waiting.tick.lane and len(waiting.tick.spans) < _MOST_SPANS_WAITING:
+            if span.lane != waiting.tick.lane and len(waiting.tick.spans) < _MOST_SPANS_IN_A_TICK:
                 waiting.tick.spans.append(span)
 
     def _end_the_tick(self, end_ns: int) -> None:
