@@ -16,6 +16,7 @@ from vlaprof.profiler.measure.own_server import OwnServer, listen, plan_server, 
 from vlaprof.profiler.measure.processes.interpreter import require_packages
 from vlaprof.profiler.measure.serving import check_checkpoints, serving_warnings, warm_up_observations
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.layout_reader import LayoutReader
@@ -73,6 +74,11 @@ def _latency_of(baseline: Record) -> float:
     summary = baseline.under_todays_rules().summary
     if summary.latency_p95_ms is None:
         raise InputError(message("The baseline has no L95. {why}", why=summary.why_missing("latency_p95_ms")))
+    if summary.timed_requests < LEAST_SCORED_REQUESTS:
+        raise InputError(
+            f"The baseline has {summary.timed_requests} timed requests, which is too few for an alert to rest on its "
+            f"L95. Give a record of {LEAST_SCORED_REQUESTS} or more."
+        )
     return summary.latency_p95_ms
 
 

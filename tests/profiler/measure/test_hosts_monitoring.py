@@ -43,3 +43,9 @@ def test_a_baseline_without_an_l95_is_refused():
     record = make_record([40] * 200, status="incomplete", fault="It stopped.")
     result = vlaprof("host", write_policy(), "--device", "cpu", "--port", 0, "--baseline", save_record(record))
     assert result.code == 2 and "The baseline has no L95" in result.text
+
+
+def test_a_baseline_of_few_requests_is_refused():
+    record = make_record([40] * 20)
+    result = vlaprof("host", write_policy(), "--device", "cpu", "--port", 0, "--baseline", save_record(record))
+    assert result.code == 2 and "has 20 timed requests" in result.text
