@@ -29,12 +29,14 @@ from vlaprof.profiler.service.job import JobRequest
 from vlaprof.profiler.service.job_pages import job_form_routes, job_page_routes
 from vlaprof.profiler.service.job_store import JobStore
 from vlaprof.profiler.service.jobs import JobQueue
+from vlaprof.profiler.service.list_page import list_routes
 from vlaprof.profiler.service.loop_pages import loop_routes
-from vlaprof.profiler.service.pages import page_routes
 from vlaprof.profiler.service.policy_folder import PolicyFolder
+from vlaprof.profiler.service.record_pages import record_page_routes
 from vlaprof.profiler.service.refusals import answer_errors
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.service.service_metrics import ServiceCollector
+from vlaprof.profiler.service.trend_page import trend_routes
 from vlaprof.profiler.spec.labels import ALL_SETTINGS
 
 _SHORTEST_TOKEN = 16
@@ -60,7 +62,9 @@ def create_app(catalogue: Catalogue, jobs: JobQueue, access: Access) -> FastAPI:
     answer_errors(app)
     app.include_router(job_routes(jobs))
     app.include_router(record_routes(catalogue))
-    app.include_router(page_routes(catalogue, jobs))
+    app.include_router(list_routes(catalogue, jobs))
+    app.include_router(record_page_routes(catalogue))
+    app.include_router(trend_routes(catalogue))
     app.include_router(loop_routes(catalogue.folder))
     app.include_router(comparison_routes(catalogue))
     # The form comes first, so that the "new" of /jobs/new is not taken for a job's id.
