@@ -360,6 +360,19 @@ class Spec(Settings):
             changes_figures=False,
         ),
     ] = None
+    training_run: Annotated[
+        Text | None,
+        Setting(
+            label="Training run",
+            help="The training run that the checkpoint comes from. Trends draws a line for each.",
+            metavar="NAME",
+            panel=_OUTPUT,
+        ),
+    ] = None
+    training_step: Annotated[
+        Annotated[int, Field(ge=0, le=10**12), WHOLE] | None,
+        Setting(label="Training step", help="The training step at which the checkpoint was saved.", panel=_OUTPUT),
+    ] = None
     out: Annotated[
         Text | None,
         Setting(
