@@ -40,11 +40,14 @@ def names_that_differ(records: Sequence[Evidence]) -> list[str]:
     variables = sorted({name for record in records for name in record.environment})
     values: dict[str, set[object]] = {}
     for record in records:
-        facts: dict[str, object] = {name: record.environment.get(name) for name in variables}
-        facts |= {**record.runtime_settings, **_machine(record), **record.versions}
+        facts = dict.fromkeys(variables) | environment_of(record)
         for name, value in facts.items():
             values.setdefault(name, set()).add(value)
     return [name for name, distinct in values.items() if len(distinct) > 1]
+
+
+def environment_of(record: Evidence) -> dict[str, object]:
+    return {**record.environment, **record.runtime_settings, **_machine(record), **record.versions}
 
 
 def _machine(record: Evidence) -> dict[str, str | None]:

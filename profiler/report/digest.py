@@ -7,6 +7,7 @@ from pydantic import AwareDatetime
 
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare.comparability import group_key
+from vlaprof.profiler.compare.traits import Traits
 from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import CheckStatus, KeepsUp, Summary
@@ -31,6 +32,8 @@ class Digest(Model):
     link: str | None
     conditions: str
     """Equal for records whose latency can be compared."""
+    traits: Traits
+    """What can tell it from another record of the same name."""
     failed_checks: int
     unmet_budgets: int
     keeps_up: KeepsUp | None
@@ -59,6 +62,7 @@ class Digest(Model):
             rate_hz=record.workload.rate_hz,
             link=str(record.workload.link) if record.workload.link else None,
             conditions=group_key(record),
+            traits=Traits.of(record),
             failed_checks=len([check for check in record.checks if check.status == "fail"]),
             unmet_budgets=len([budget for budget in record.budgets if not budget.met]),
             summary=record.summary,
