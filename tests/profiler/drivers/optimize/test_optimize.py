@@ -17,6 +17,13 @@ from vlaprof.profiler.record.statistics import percentile
 SMALL = "cameras: {top: {height: 16, width: 16}}\nstate_dim: 4\n"
 ON_A_SMALL_ROBOT = ("--device", "cpu", "--protocol", "robot.yaml")
 SHORT = ("--requests", 10, "--launches", 4, "--warmup", 2)
+# `malloc` does nothing for a policy that sleeps, and on a busy machine it would now and then win by chance.
+LOAD = """
+import types, vlaprof.servers.speedups.process as process
+process.ctypes = types.SimpleNamespace(CDLL=lambda name: "a C library with no mallopt")
+self.steps = settings.integration_steps or 10
+open("pids", "a").write(f"{os.getpid()} ")
+"""
 
 
 def stepped_policy(fault="", load="", folder="."):
@@ -24,7 +31,7 @@ def stepped_policy(fault="", load="", folder="."):
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "robot.yaml").write_text(SMALL)
     return write_policy(
-        load=f"self.steps = settings.integration_steps or 10\nopen('pids', 'a').write(f'{{os.getpid()}} ')\n{load}",
+        load=LOAD + load,
         infer=f"""time.sleep(0.003 * self.steps)
 actions = np.tile(observation["state"], (8, 1)) + observation["images"]["top"].mean() / 255
 {fault}
@@ -71,7 +78,7 @@ if self.steps == 4: actions += 0.001""")
         result["speedup"]
     )
     # The policy has no torch, and the server's refusal of a speed-up is enough to give that one up.
-    for name in ("channels_last", "bf16", "compile"):
+    for name in ("malloc", "channels_last", "bf16", "compile"):
         assert sum(f"speed-up {name} cannot" in trial["reason"] for trial in result["trials"]) == 1
     assert "as fast with 4 steps" in Path(result["report_file"]).read_text()
     assert_no_server_is_left()
@@ -92,10 +99,8 @@ elif self.steps == 2 and observation["state"].tobytes().hex() not in open("seen"
     )  # fmt: skip
     assert best.confirmed and best.settings == {"steps": 5} and best.settings_file.parent == Path("tuned")
     assert best.trials[0].status == "actions_differ" and "confirmation" in best.trials[0].reason
-    # By chance the leader may be 2 steps with `malloc`, and 2 steps alone then fall with it.
-    loser = next(trial for trial in best.trials if trial.reason.startswith("It failed the confirmation"))
     # No observation of the confirmation was seen before.
-    assert loser.action_rmse == pytest.approx(0.5)
+    assert best.trials[0].action_rmse == pytest.approx(0.5)
     assert best.records[1].protocol.integration_steps == 5
 
 
