@@ -1,7 +1,7 @@
 FROM python:3.12-slim
 
-# torch.compile and Triton build their kernels with a C and C++ compiler.
-RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# torch.compile and Triton build their kernels with a C and C++ compiler. Signatures are ssh-keygen's.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ openssh-client && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md /opt/vlaprof/
 COPY src /opt/vlaprof/src

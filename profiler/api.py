@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 from pydantic import Field
 
-from vlaprof.common.errors import InputError, PolicyError, in_keywords
+from vlaprof.common.errors import CheckError, InputError, PolicyError, in_keywords
 from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import as_key
 from vlaprof.profiler.compare import comparison
@@ -26,7 +26,10 @@ from vlaprof.profiler.jobs.worker import Worker
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.record.figures import HEADLINES
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.store import read_record
+from vlaprof.profiler.record.signatures import SignatureCheck, Signers, check_record
+from vlaprof.profiler.record.signing import SigningKey, sign_files
+from vlaprof.profiler.record.store import parse_record, read_record
+from vlaprof.profiler.report import signature_words
 from vlaprof.profiler.report.terminal import ProgressLine
 from vlaprof.profiler.report.words import checkpoint_of
 from vlaprof.profiler.spec.pair import read_pair
@@ -76,6 +79,26 @@ def load(path: str | os.PathLike[str]) -> Record:
     return read_record(expand_home(path))
 
 
+def sign(path: str | os.PathLike[str], *, key: str | os.PathLike[str], replace: bool = False) -> Path:
+    """Signs a record's file with an SSH key, and returns the signature's path. `replace` overwrites another key's."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError("sign() takes the path of a record's file, such as the one that record.save() returns.")
+    (signed,) = sign_files([expand_home(path)], SigningKey.open(key), replace)
+    return signed.signature
+
+
+def verify(record: RecordOrPath, *, signers: str | os.PathLike[str]) -> SignatureCheck:
+    """Tells who signed a record, as `signer`. Raises CheckError unless a key in the allowed-signers file did."""
+    loaded = _record(record)
+    # The figures of an object may differ from those in the bytes that were signed.
+    if loaded != parse_record(loaded.file_content(), "The record"):
+        raise CheckError("The record was changed after it was read.")
+    check = check_record(loaded, Signers.read(signers))
+    if not check.is_trusted:
+        raise CheckError(signature_words.sentence(check))
+    return check
+
+
 def compare(old: RecordOrPath, new: RecordOrPath, **rules: Any) -> Comparison:
     """Tells whether `new` is slower than `old`. The keywords are the flags of `vlaprof compare`."""
     with in_keywords():
@@ -115,7 +138,7 @@ def ab(
         records = (ending.baseline.record, ending.record)
         # Compared again, for sentences that name the settings as keywords.
         compared = comparison.compare(*records, rules, as_key)
-        if ending.error and settings.get("out"):
+        if ending.error and (settings.get("out") or new_spec.sign_key):
             warnings.warn(ending.error.spelled(as_key), stacklevel=2)
         return PairComparison(**dict(compared), records=records)
 
@@ -203,7 +226,7 @@ def _sendable(policy: Any, python: Any, scratch: Path) -> _SendablePolicy:
 def _measure_one(order: Order, scratch: Path, progress: bool) -> Record:
     out = order.spec.out
     ending = _run_in_a_worker(order.changed(spec=order.spec.changed(out=out or str(scratch))), progress)
-    if ending.error and out:
+    if ending.error and (out or order.spec.sign_key):
         warnings.warn(ending.error.spelled(as_key), stacklevel=3)
     assert ending.record
     return ending.record
@@ -213,13 +236,14 @@ def _run_in_a_worker(order: Order, progress: bool) -> Ending:
     """The caller's own threads would add to the latency. Raises unless there is a complete record."""
     with closing(ProgressLine()) as line:
         ending = Worker(order).follow(line if progress else lambda _: None)
+    for side in (ending, ending.baseline):
+        if side and side.record and side.record_path:
+            side.record.carry_trace(side.record_path.parent)
+            side.record.carry_signature(side.record_path)
     if ending.fault:
         error = InputError(ending.fault) if ending.was_bad_input else PolicyError(ending.fault)
         error.record = ending.record
         of_the_baseline = ending.baseline.last_output if ending.baseline else ()
         error.output = "\n".join([*of_the_baseline, *ending.last_output])
         raise error
-    for side in (ending, ending.baseline):
-        if side and side.record and side.record_path:
-            side.record.carry_trace(side.record_path.parent)
     return ending

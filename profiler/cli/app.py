@@ -67,6 +67,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     optimize_command.optimize,
     measure_commands.host,
     record_commands.show,
+    record_commands.sign,
     record_commands.verify,
     record_commands.compare,
     record_commands.report,

@@ -20,6 +20,10 @@ def service(
     device: Annotated[list[str] | None, typer.Option(help="Take jobs only on these. Repeat it for several.")] = None,
     bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The name behind a proxy.")] = None,
+    sign_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Sign what the service measures with this SSH key.")
+    ] = None,
+    signers: options.Signers = None,
 ) -> None:
     """Serve a job queue, the records, a web page and Prometheus metrics. The token is VLAPROF_SERVICE_TOKEN."""
     from vlaprof.profiler.service.app import ServiceSettings, serve
@@ -32,6 +36,8 @@ def service(
         python=python,
         devices=device or [],
         host_names=allow_host or [],
+        sign_key=sign_key,
+        signers=signers,
     )
     try:
         serve(settings, lambda text: terminal.say(text, stderr=True))

@@ -30,6 +30,9 @@ Scoring = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel="Output")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown.", rich_help_panel="Output")]
+Signers = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Say who signed each record, by this OpenSSH allowed-signers file.")
+]
 RecordPaths = Annotated[list[Path], typer.Argument(metavar="RECORD...", help="Records' .json files.")]
 RecordPath = Annotated[Path, typer.Argument(metavar="RECORD", help="A record's .json file.")]
 

@@ -22,7 +22,7 @@ from vlaprof.protocols.reference import REFERENCE_POLICIES
 if TYPE_CHECKING:
     from vlaprof.profiler.drivers.reference import Outcome
 
-_SETTINGS = ("device", "python", "shared_gpu", "timeout", "precision", "warmup", "out")
+_SETTINGS = ("device", "python", "shared_gpu", "timeout", "precision", "warmup", "out", "sign_key")
 
 
 @with_settings("run", without=tuple(key for key in ALL_SETTINGS if key not in _SETTINGS))
@@ -50,6 +50,8 @@ def reference(
 
     chosen = choose(names or [])
     given = {key: value for key, value in (settings | {"requests": requests, "launches": launches}).items() if value}
+    # An empty one is refused, since the records would silently go unsigned.
+    given["sign_key"] = settings["sign_key"]
     # Each checkpoint's folder takes this policy's place.
     spec = read_spec({"policy": "reference", "out": "records", **given})
     with closing(terminal.ProgressLine()) as line:

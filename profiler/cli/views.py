@@ -9,6 +9,7 @@ from rich.text import Text
 from vlaprof.profiler.cli.record_view import render_record
 from vlaprof.profiler.compare.comparison import Comparison
 from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.record.files import read_signature, signature_path
 from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.report import terminal
 from vlaprof.profiler.report.comparison_words import remarks, rows, title, tone
@@ -29,6 +30,8 @@ def show_outcome(ending: Ending, as_json: bool) -> None:
         terminal.say("")
     if ending.record_path:
         terminal.say(f"Record: {ending.record_path}", stderr=as_json)
+        if read_signature(ending.record_path):
+            terminal.say(f"Signature: {signature_path(ending.record_path)}", stderr=as_json)
     if ending.error:
         _say_error(str(ending.error))
     _show_last_output(ending)

@@ -14,10 +14,13 @@ from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.own_server import own_deployment
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment
+from vlaprof.profiler.record.signing import SigningKey
 
 
 def measure(order: Order, progress: Progress) -> Ending:
     """Raises InputError, and leaves no record, for bad input that shows before anything is timed."""
+    if order.spec.sign_key:
+        SigningKey.open(order.spec.sign_key)
     try:
         try:
             return _drive(order, progress)

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError, printable
-from vlaprof.common.messages import as_message
+from vlaprof.common.messages import Message, as_flag, joined
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.ending import Ending, Fault
 from vlaprof.profiler.measure.breakdown import at_the_timed_speed, completed
@@ -24,6 +24,7 @@ from vlaprof.profiler.record.publishing import publishable
 from vlaprof.profiler.record.record import Record, seal
 from vlaprof.profiler.record.schema import Evidence
 from vlaprof.profiler.record.scoring import load_scoring
+from vlaprof.profiler.record.signing import sign_new_record
 from vlaprof.profiler.record.store import RecordSlot, keep
 from vlaprof.protocols.breakdown import Breakdown
 
@@ -45,7 +46,7 @@ def open_recording(
         name=redactor.publish(spec.name or deployment.default_name),
         created=datetime.now(timezone.utc),
         scoring=load_scoring(Path(spec.scoring) if spec.scoring else None),
-        command=order.command or spec.changed(out=None).to_arguments(),
+        command=_without_the_key(order.command) or spec.changed(out=None).to_arguments(),
         cell=order.cell,
     )
     inventory = Inventory(deployment.checkpoints, lambda file: progress.phase(f"Hashing {file.name}"))
@@ -64,6 +65,19 @@ def open_recording(
             if isinstance(error, InputError | KeyboardInterrupt) and not slot.record_path.exists():
                 slot.give_up()
         raise
+
+
+def _without_the_key(command: list[str]) -> list[str]:
+    """Where a key is kept is nobody else's business, and the command measures the same without it."""
+    flag = as_flag("sign_key")
+    kept = []
+    words = iter(command)
+    for word in words:
+        if word == flag:
+            next(words, None)
+        elif not word.startswith(f"{flag}="):
+            kept.append(word)
+    return kept
 
 
 class Recording:
@@ -93,16 +107,26 @@ class Recording:
             evidence = gather_evidence(self._heading, self.subject, measured, str(fault.message) if fault else None)
             evidence = evidence.changed(breakdown=self._keep_the_breakdown(measured.launches, evidence))
             record = seal(publishable(evidence, self.subject.redactor), limits_of(self.subject.spec))
-            record_path, write_problem = keep(self._slot.record_path, record.file_content())
+            record_path, write_problem = self._write(record)
         return Ending(
             exit_code=_exit_code(record, fault, write_problem),
             fault=fault.message if fault else None,
-            error=as_message(write_problem) if write_problem else None,
+            error=write_problem,
             last_output=last_output if isinstance(error, PolicyError) else (),
             record=record,
             record_path=record_path,
             log_path=self._slot.log_path,
         )
+
+    def _write(self, record: Record) -> tuple[Path | None, Message | None]:
+        """Returns where the record is, and what went wrong with keeping or signing it."""
+        content = record.file_content()
+        path, keeping_problem = keep(self._slot.record_path, content)
+        signing_problem = None
+        if path and self.subject.spec.sign_key:
+            signing_problem = sign_new_record(path, content, self.subject.spec.sign_key)
+        problems = [problem for problem in (keeping_problem, signing_problem) if problem]
+        return path, joined(problems) if problems else None
 
     def _close_the_log(self, error: BaseException | None) -> tuple[str, ...]:
         if error and not isinstance(error, VlaprofError | KeyboardInterrupt):
@@ -131,7 +155,7 @@ class Recording:
         )
 
 
-def _exit_code(record: Record, fault: Fault | None, write_problem: str | None) -> int:
+def _exit_code(record: Record, fault: Fault | None, write_problem: Message | None) -> int:
     if fault:
         return fault.exit_code
     if write_problem:

@@ -20,6 +20,7 @@ from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.record.signing import SigningKey
 from vlaprof.protocols.reference import REFERENCE_POLICIES, backbone_folder_name
 
 _LEAST_SIGNAL_EXIT_CODE = 128
@@ -70,6 +71,8 @@ def build_each(
 
 def measure_each(names: Sequence[str], order: Order, small: bool, progress: Progress) -> Iterator[Outcome]:
     """The order has the settings that the policies share. Only an interrupt keeps the next one from being tried."""
+    if order.spec.sign_key:
+        SigningKey.open(order.spec.sign_key)
     interpreter = find_interpreter(order.spec.python, "lerobot")
     with open_target(order.spec.device) as target:
         gpu_bytes = target.device.memory_bytes if target.is_gpu else None

@@ -14,7 +14,7 @@ from vlaprof.common.folders import expand_home
 from vlaprof.profiler.record.analysis import RULES_VERSION, Analysis, analyse
 from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import HEADLINES
-from vlaprof.profiler.record.files import file_stem, write_atomically
+from vlaprof.profiler.record.files import file_stem, read_signature, write_atomically, write_record
 from vlaprof.profiler.record.schema import (
     SCHEMA_VERSION,
     Budget,
@@ -45,6 +45,7 @@ class Record(Evidence):
     budgets: list[Budget]
     _content: bytes | None = None
     _trace: bytes | None = None
+    _signature: bytes | None = None
 
     @model_validator(mode="after")
     def _check_the_summary_fits(self) -> "Record":
@@ -118,6 +119,15 @@ class Record(Evidence):
         ordered = {key: document[key] for key in _FIRST_KEYS} | document
         return f"{_as_text(ordered)}\n".encode()
 
+    @property
+    def signature(self) -> bytes | None:
+        """What lay beside its file, unchecked."""
+        return self._signature
+
+    def carry_signature(self, path: Path) -> None:
+        """Takes the signature from beside the record's file, so that it can be checked, and `save` can write it."""
+        self._signature = read_signature(path)
+
     def carry_trace(self, folder: Path) -> None:
         """Takes the breakdown's trace out of its folder, so that `save` can write it beside the record."""
         if self.breakdown and self.breakdown.trace:
@@ -130,7 +140,7 @@ class Record(Evidence):
             raise InputError(f"save() takes a folder, and names the file itself. It was given {folder}.")
         path = expand_home(folder) / f"{file_stem(self.name, self.created)}.json"
         try:
-            write_atomically(path, self.file_content())
+            write_record(path, self.file_content(), self._signature)
             if self._trace and self.breakdown:
                 write_atomically(path.with_name(str(self.breakdown.trace)), self._trace)
         except OSError as error:

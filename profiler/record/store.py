@@ -88,9 +88,11 @@ def read_record(path: Path, shown_as: str | None = None) -> Record:
     try:
         if path.stat().st_size > MAX_RECORD_BYTES:
             raise InputError(f"{source} is larger than {MAX_RECORD_BYTES // 2**20} MiB, the limit for a record.")
-        return parse_record(path.read_bytes(), source)
+        record = parse_record(path.read_bytes(), source)
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}. Name a record's .json file.") from error
+    record.carry_signature(path)
+    return record
 
 
 def record_files(folder: Path) -> list[os.DirEntry[str]]:

@@ -4,6 +4,7 @@ import base64
 import shlex
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -18,6 +19,7 @@ from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.record.figures import HEADLINES, number
 from vlaprof.profiler.record.files import write_atomically
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.signatures import Signers, check_record
 from vlaprof.profiler.report import (
     breakdown_words,
     cadence_words,
@@ -28,6 +30,7 @@ from vlaprof.profiler.report import (
     loop_words,
     optimization_words,
     record_charts,
+    signature_words,
     words,
     workload_words,
 )
@@ -49,6 +52,9 @@ def template_environment(*folders: Path) -> Environment:
         loop_timeline=loop_timeline,
         loop_words=loop_words,
         words=words,
+        signature_words=signature_words,
+        # A page that has read its records from their files replaces this, and then says who signed each.
+        signature_of=None,
         figure_words=figure_words,
         breakdown_words=breakdown_words,
         workload_words=workload_words,
@@ -91,13 +97,20 @@ def _path_end(path: str | None) -> str:
     return "/".join(parts)
 
 
-def render_report(records: Sequence[Record], loops: Sequence[LoopResult] = ()) -> str:
+def render_report(records: Sequence[Record], loops: Sequence[LoopResult] = (), signers: Signers | None = None) -> str:
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(group_key(record), []).append(record)
     labels = {record.id: label for record, label in zip(records, words.labels(records), strict=True)}
     template = template_environment().get_template("report.html")
-    return template.render(records=records, loops=loops, groups=groups.values(), labels=labels)
+    return template.render(
+        records=records,
+        loops=loops,
+        groups=groups.values(),
+        labels=labels,
+        signature_of=partial(check_record, signers=signers),
+        has_signers=signers is not None,
+    )
 
 
 def render_optimization(result: Optimization, records: Sequence[Record]) -> str:

@@ -7,7 +7,8 @@ from vlaprof.control_loop.result import LoopResult
 from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import HEADLINES, L95, span
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.report import breakdown_words, loop_words, words
+from vlaprof.profiler.record.signatures import Signers, check_record
+from vlaprof.profiler.report import breakdown_words, loop_words, signature_words, words
 from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.report.terminal import plain
 
@@ -17,8 +18,8 @@ _START_OF_A_LINK = re.compile(r"[@#]|:(?=/|\w+:)|www(?=\.)")
 _WORD_JOINER = "\u2060"
 
 
-def results_markdown(records: Sequence[Record], loops: Sequence[LoopResult]) -> str:
-    blocks = [records_markdown(records)] if records else []
+def results_markdown(records: Sequence[Record], loops: Sequence[LoopResult], signers: Signers | None = None) -> str:
+    blocks = [records_markdown(records, signers)] if records else []
     for loop in loops:
         blocks.append(markdown_text(f"{loop.name}: {loop}"))
         if loop.ticks:
@@ -29,18 +30,22 @@ def results_markdown(records: Sequence[Record], loops: Sequence[LoopResult]) -> 
     return "\n\n".join(blocks)
 
 
-def records_markdown(records: Sequence[Record]) -> str:
+def records_markdown(records: Sequence[Record], signers: Signers | None = None) -> str:
     headings = [headline.heading for headline in HEADLINES.values()]
     rows = [["Policy", *headings, "Device", "Workload", "Verdict", "Record"]]
     has_a_rate = any(record.protocol.control_hz for record in records)
     if has_a_rate:
         rows[0].append("Keeps up")
+    if signers:
+        rows[0].append("Signature")
     notes = []
     for label, record in zip(words.labels(records), records, strict=True):
         rows.append(_row(label, record))
         if has_a_rate:
             verdicts = keeps_up(record, record.summary)
             rows[-1].append(describe_keeping_up(verdicts) if verdicts else "–")
+        if signers:
+            rows[-1].append(signature_words.short(check_record(record, signers)))
         notes += [f"{label}: {caveat}" for caveat in _caveats(record)]
 
     blocks = [markdown_table(rows), _legend()]

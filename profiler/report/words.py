@@ -142,10 +142,10 @@ def _describe_sending(record: Record) -> Iterator[str]:
 
 def what_was_verified(record: Record) -> str:
     if record.rules_version == RULES_VERSION:
-        return "Verified: the record is unchanged, and its figures follow from its raw readings."
+        return "The record is consistent: its id matches, and its figures follow from its raw readings."
     return (
-        "Verified: the record is unchanged, and W, M, L95, D and the budgets' verdicts follow from its raw readings. "
-        f"It was written under rules version {record.rules_version}, so the rest was not rechecked."
+        "The record is consistent: its id matches, and W, M, L95, D and the budgets' verdicts follow from its raw "
+        f"readings. It was written under rules version {record.rules_version}, so the rest was not rechecked."
     )
 
 

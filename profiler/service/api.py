@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
 from vlaprof.common.errors import InputError, printable
+from vlaprof.profiler.record.files import SIGNATURE_START, read_signature, signature_path
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.signatures import SignatureCheck
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.catalogue import Catalogue
 from vlaprof.profiler.service.job import Job, JobRequest, State
@@ -16,6 +18,7 @@ from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.lookups import find_job, find_record_path
 from vlaprof.profiler.service.refusals import read_form
 from vlaprof.profiler.service.selection import Selection
+from vlaprof.profiler.service.uploads import UploadedFile, sort_files
 
 
 class Refusal(BaseModel):
@@ -32,6 +35,11 @@ class RecordList(BaseModel):
     damaged: dict[str, str]
     """What is wrong with each file that could not be read."""
     unread: int
+
+
+class UploadedRecord(Digest):
+    signature: SignatureCheck
+    """Of the copy that the service gives out now."""
 
 
 def _refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
@@ -84,13 +92,17 @@ def record_routes(catalogue: Catalogue) -> APIRouter:
         )
 
     @routes.post(
-        "", status_code=201, responses={200: {"model": Digest}, **_refusals(413, 507)}, openapi_extra=upload_body
+        "",
+        status_code=201,
+        responses={200: {"model": UploadedRecord}, **_refusals(413, 507)},
+        openapi_extra=upload_body,
     )
-    async def upload_record(request: Request, response: Response) -> Digest:
-        """The body is the record, or a form with its file. It is verified first. One that is here already gives 200."""
-        upload = await run_in_threadpool(catalogue.add, await _uploaded_content(request))
+    async def upload_record(request: Request, response: Response) -> UploadedRecord:
+        """The body is the record, or a form with its file and its .sig file. One that is here already gives 200."""
+        content, signature = await _record_and_signature(request)
+        upload = await run_in_threadpool(catalogue.add, content, signature=signature)
         response.status_code = 201 if upload.is_new else 200
-        return upload.digest
+        return UploadedRecord(**dict(upload.digest), signature=upload.signature)
 
     @routes.get("/{record_id}", response_model=Record, responses=_refusals(404))
     def get_record(record_id: str) -> Response:
@@ -98,19 +110,34 @@ def record_routes(catalogue: Catalogue) -> APIRouter:
         path = find_record_path(catalogue, record_id)
         return FileResponse(path, media_type="application/json", filename=printable(path.name))
 
+    @routes.get("/{record_id}/signature", response_class=FileResponse, responses=_refusals(404))
+    def get_signature(record_id: str) -> Response:
+        """The record's .sig file, byte for byte."""
+        path = find_record_path(catalogue, record_id)
+        if not (read_signature(path) or b"").startswith(SIGNATURE_START):
+            raise HTTPException(404, "The record is not signed.")
+        file = signature_path(path)
+        # A browser would add .txt to the name of a text.
+        return FileResponse(file, media_type="application/octet-stream", filename=printable(file.name))
+
     return routes
 
 
-async def _uploaded_content(request: Request) -> bytes:
+async def _record_and_signature(request: Request) -> tuple[bytes, bytes | None]:
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
-        return await request.body()
+        return await request.body(), None
     form = await read_form(request)
+    files = []
     try:
-        parts = [part for _, part in form.multi_items()]
-        if len(parts) != 1:
-            raise InputError("Send one record at a time, as with curl -F file=@RECORD.json.")
-        if isinstance(parts[0], str):
-            return printable(parts[0]).encode()
-        return await parts[0].read()
+        for _, part in form.multi_items():
+            if isinstance(part, str):
+                files.append(UploadedFile("", printable(part).encode()))
+            else:
+                files.append(UploadedFile(part.filename or "", await part.read()))
     finally:
         await form.close()
+    found = sort_files(files)
+    if len(found.records) != 1 or len(files) > 2:
+        raise InputError("Send one record at a time, as with curl -F file=@RECORD.json -F signature=@RECORD.json.sig.")
+    record, signature = found.records[0]
+    return record.content, signature

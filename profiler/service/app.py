@@ -15,12 +15,14 @@ from filelock import FileLock, Timeout
 
 from vlaprof import __version__
 from vlaprof.common.errors import InputError
+from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import as_key
 from vlaprof.profiler.jobs.device_slots import find_slots
 from vlaprof.profiler.jobs.scheduler import LocalScheduler
 from vlaprof.profiler.measure.devices.nvml import open_nvml
 from vlaprof.profiler.measure.own_server import listen, url_of
 from vlaprof.profiler.measure.processes.interpreter import find_interpreter
+from vlaprof.profiler.record.signatures import Signers
 from vlaprof.profiler.service.access import TOKEN_VARIABLE, Access, AccessMiddleware, is_loopback
 from vlaprof.profiler.service.api import job_routes, record_routes
 from vlaprof.profiler.service.catalogue import Catalogue
@@ -36,6 +38,7 @@ from vlaprof.profiler.service.record_pages import record_page_routes
 from vlaprof.profiler.service.refusals import answer_errors
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.service.service_metrics import ServiceCollector
+from vlaprof.profiler.service.signatures import SigningScheduler, open_service_key
 from vlaprof.profiler.service.trend_page import trend_routes
 from vlaprof.profiler.spec.labels import ALL_SETTINGS
 
@@ -54,6 +57,8 @@ class ServiceSettings:
     python: str | None
     devices: Sequence[str]
     host_names: Sequence[str]
+    sign_key: Path | None = None
+    signers: Path | None = None
 
 
 def create_app(catalogue: Catalogue, jobs: JobQueue, access: Access) -> FastAPI:
@@ -104,13 +109,20 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     records = settings.records.absolute()
     python = find_interpreter(settings.python, "file") if settings.python else None
     policies = PolicyFolder(settings.policies, python)
+    key = open_service_key(settings.sign_key, [records, policies.folder]) if settings.sign_key else None
+    signers_file = expand_home(settings.signers).absolute() if settings.signers else None
+    if signers_file:
+        # It is read again whenever it changes. A bad one is refused now.
+        Signers.read(signers_file)
     with ExitStack() as stack:
         state = stack.enter_context(_locked_state_folder(records))
         listener = stack.enter_context(listen(settings.address, settings.port))
         nvml = None if list(settings.devices) == ["cpu"] else stack.enter_context(open_nvml())
         store = JobStore(state / "jobs.sqlite3")
-        jobs = JobQueue(store, LocalScheduler(find_slots(settings.devices, nvml)), policies, records)
-        catalogue = Catalogue(records, state / "digests.sqlite3")
+        slots = find_slots(settings.devices, nvml)
+        scheduler = SigningScheduler(slots, key) if key else LocalScheduler(slots)
+        jobs = JobQueue(store, scheduler, policies, records)
+        catalogue = Catalogue(records, state / "digests.sqlite3", signers_file)
         unread = catalogue.listing().unread
         if unread:
             announce(f"Verifying {unread:,} records, which happens once")

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
@@ -14,14 +15,18 @@ from pydantic import ValidationError
 from vlaprof import __version__
 from vlaprof.common.errors import InputError, VlaprofError, printable
 from vlaprof.profiler.record.analysis import RULES_VERSION
-from vlaprof.profiler.record.files import file_stem, write_atomically
+from vlaprof.profiler.record.files import MAX_SIGNATURE_BYTES, file_stem, signature_path, write_atomically, write_record
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.signatures import SignatureCheck
 from vlaprof.profiler.record.store import parse_record, read_record, record_files
+from vlaprof.profiler.report import signature_words
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.database import transaction
 from vlaprof.profiler.service.errors import NoRoomError
+from vlaprof.profiler.service.signatures import SignatureChecker, worth
 
 _READ_BUDGET_S = 0.2
+_SIGNATURES_BUDGET_S = 0.3
 _CLOCK_SLACK = timedelta(hours=1)
 
 
@@ -37,8 +42,8 @@ class _File:
 class Listing:
     digests: list[Digest]
     """Newest first, each record once."""
-    paths: dict[str, Path]
-    """By the record's id."""
+    copies: dict[str, list[Path]]
+    """The files of each record, by its id. They may differ in their signatures."""
     damaged: dict[str, str]
     unread: int
 
@@ -47,11 +52,14 @@ class Listing:
 class Upload:
     digest: Digest
     is_new: bool
+    signature: SignatureCheck
+    """Of the copy that the service shows now, which may be one that was here before."""
 
 
 class Catalogue:
-    def __init__(self, folder: Path, cache: Path) -> None:
+    def __init__(self, folder: Path, cache: Path, signers_file: Path | None = None) -> None:
         self.folder = folder
+        self.signatures = SignatureChecker(signers_file)
         self._cache = cache
         self._lock = threading.RLock()
         self._files = self._read_cache()
@@ -73,10 +81,31 @@ class Catalogue:
             return self._listing
 
     def path_of(self, record_id: str) -> Path | None:
-        return self.listing().paths.get(record_id)
+        copies = self.listing().copies.get(record_id)
+        return self._best_signed(copies) if copies else None
 
-    def add(self, content: bytes, source: str = "The upload") -> Upload:
-        """Verifies and keeps an upload, byte for byte."""
+    def signatures_of(self, record_ids: Iterable[str]) -> dict[str, SignatureCheck]:
+        """For the rows of a page. It is empty without signers, and lacks those that there was no time for yet."""
+        if not self.signatures.has_signers:
+            return {}
+        copies = (self._listing or self.listing()).copies
+        deadline_s = time.monotonic() + _SIGNATURES_BUDGET_S
+        checks = {}
+        for record_id in record_ids:
+            if record_id in copies:
+                checks[record_id] = self.signatures.of_file(self._best_signed(copies[record_id]))
+            # Two are always checked, for a page that compares them.
+            if len(checks) >= 2 and time.monotonic() > deadline_s:
+                break
+        return checks
+
+    def _best_signed(self, copies: list[Path]) -> Path:
+        if len(copies) == 1:
+            return copies[0]
+        return max(copies, key=lambda path: worth(self.signatures.of_file(path)))
+
+    def add(self, content: bytes, source: str = "The upload", signature: bytes | None = None) -> Upload:
+        """Verifies and keeps an upload, byte for byte. It never takes the place of a file that is here."""
         try:
             record = parse_record(content, source)
             digest = _digest_of(record, source)
@@ -85,14 +114,35 @@ class Catalogue:
         # An upload may hold anything, and one that cannot be listed must not be kept.
         except Exception as error:
             raise InputError(_describe_unreadable(source, error)) from error
+        offered = self._check_the_offered(content, signature, source)
         with self._lock:
-            if self.path_of(record.id):
-                return Upload(digest, is_new=False)
+            earlier = self.path_of(record.id)
+            if earlier:
+                held = self.signatures.of_file(earlier)
+                if worth(offered) <= worth(held):
+                    return Upload(digest, is_new=False, signature=held)
             try:
-                write_atomically(self.folder / f"{file_stem(record.name, record.created)}.json", content)
+                self._keep(record, signature, earlier)
             except OSError as error:
                 raise NoRoomError(f"Cannot keep the upload: {str(error.strerror).lower()}.") from error
-        return Upload(digest, is_new=True)
+        return Upload(digest, is_new=earlier is None, signature=offered)
+
+    def _check_the_offered(self, content: bytes, signature: bytes | None, source: str) -> SignatureCheck:
+        if signature is None:
+            return SignatureCheck(status="unsigned")
+        if len(signature) > MAX_SIGNATURE_BYTES:
+            raise InputError(f"{source} was not kept, because the file that came with it is too large for a signature.")
+        check = self.signatures.of_upload(content, signature)
+        if check.key is None:
+            raise InputError(f"{source} was not kept. {signature_words.sentence(check)}")
+        return check
+
+    def _keep(self, record: Record, signature: bytes | None, earlier: Path | None) -> None:
+        content = record.file_content()
+        if signature and earlier and not signature_path(earlier).exists() and earlier.read_bytes() == content:
+            write_atomically(signature_path(earlier), signature)
+        else:
+            write_record(self.folder / f"{file_stem(record.name, record.created)}.json", content, signature)
 
     def _scan(self) -> dict[str, str]:
         """Each file's stamp, by its name. Stamps sort by time, and a digest depends on the release and its rules."""
@@ -125,14 +175,14 @@ class Catalogue:
 
     def _list(self, unread: int) -> Listing:
         digests = {}
-        paths = {}
-        for name, file in self._files.items():
+        copies: dict[str, list[Path]] = {}
+        for name, file in sorted(self._files.items()):
             if file.digest:
                 digests[file.digest.id] = file.digest
-                paths[file.digest.id] = self.folder / name
+                copies.setdefault(file.digest.id, []).append(self.folder / name)
         newest_first = sorted(digests.values(), key=lambda digest: digest.created, reverse=True)
         damaged = {printable(name): file.problem for name, file in sorted(self._files.items()) if file.problem}
-        return Listing(newest_first, paths, damaged, unread)
+        return Listing(newest_first, copies, damaged, unread)
 
     def _read_cache(self) -> dict[str, _File]:
         try:

@@ -9,13 +9,15 @@ from fastapi import APIRouter, HTTPException, Response, UploadFile
 from fastapi.responses import FileResponse, HTMLResponse
 
 from vlaprof.common.errors import VlaprofError
-from vlaprof.common.messages import Message
+from vlaprof.common.messages import Message, message
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.signatures import SignatureCheck
 from vlaprof.profiler.record.store import read_record
 from vlaprof.profiler.service.catalogue import Catalogue, Upload
 from vlaprof.profiler.service.lookups import find_record, find_record_path
 from vlaprof.profiler.service.rendering import page, render
 from vlaprof.profiler.service.trend_page import trend_search
+from vlaprof.profiler.service.uploads import UploadedFile, sort_files
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,31 @@ def record_page_routes(catalogue: Catalogue) -> APIRouter:
 
     @routes.post("/upload")
     def upload(files: list[UploadFile]) -> Response:
-        outcomes = [_keep(catalogue, file) for file in files]
+        found = sort_files([UploadedFile(file.filename or "The upload", file.file.read()) for file in files])
+        outcomes = [_keep(catalogue, file, signature) for file, signature in found.records]
+        for stray in found.stray_signatures:
+            problem = message("{name} is a signature. Choose it together with its record.", name=stray.name)
+            outcomes.append(_UploadOutcome(problem=problem))
         status_code = 422 if any(outcome.problem for outcome in outcomes) else 200
         return page("uploaded.html", status_code, outcomes=outcomes)
 
     # Drawing takes time from the cores that jobs use. The id is in the key because a file may be replaced.
     @lru_cache(maxsize=32)
-    def render_record(path: Path, _record_id: str) -> str:
+    def render_record(path: Path, _record_id: str, signature: SignatureCheck) -> str:
         record = read_record(path, shown_as=path.name)
         has_trace = _trace_of(record, catalogue.folder) is not None
-        return render("one_record.html", record=record, trend_words=trend_search(record), has_trace=has_trace)
+        return render(
+            "one_record.html",
+            record=record,
+            trend_words=trend_search(record),
+            has_trace=has_trace,
+            signature_of=lambda _: signature,
+        )
 
     @routes.get("/records/{record_id}")
     def one_record(record_id: str) -> Response:
-        return HTMLResponse(render_record(find_record_path(catalogue, record_id), record_id))
+        path = find_record_path(catalogue, record_id)
+        return HTMLResponse(render_record(path, record_id, catalogue.signatures.of_file(path)))
 
     @routes.get("/records/{record_id}/trace")
     def trace(record_id: str) -> Response:
@@ -54,9 +67,9 @@ def record_page_routes(catalogue: Catalogue) -> APIRouter:
     return routes
 
 
-def _keep(catalogue: Catalogue, file: UploadFile) -> _UploadOutcome:
+def _keep(catalogue: Catalogue, file: UploadedFile, signature: bytes | None) -> _UploadOutcome:
     try:
-        return _UploadOutcome(upload=catalogue.add(file.file.read(), file.filename or "The upload"))
+        return _UploadOutcome(upload=catalogue.add(file.content, file.name, signature))
     except VlaprofError as error:
         return _UploadOutcome(problem=error.message)
 

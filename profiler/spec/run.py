@@ -385,6 +385,18 @@ class Spec(Settings):
             in_ab="both_sides",
         ),
     ] = None
+    sign_key: Annotated[
+        Text | None,
+        Setting(
+            label="Signing key",
+            help="Sign the record with this SSH key, or with the key in ssh-agent whose .pub file this is.",
+            metavar="FILE",
+            panel=_OUTPUT,
+            for_jobs=False,
+            changes_figures=False,
+            in_ab="both_sides",
+        ),
+    ] = None
     scoring: Annotated[
         Text | None,
         Setting(
@@ -449,9 +461,10 @@ class Spec(Settings):
         return read_settings(Spec, {**self.model_dump(), **values})
 
     def to_arguments(self) -> list[str]:
-        """The command that does the same. A settings file's values are spelt out in it."""
+        """The command that does the same. A settings file's values are spelt out in it, and no key is named."""
         words = ["vlaprof", self.command, str(self.policy or self.url)]
-        for key, value in self.model_dump(exclude_defaults=True, exclude={"policy", "url", "settings"}).items():
+        left_out = {"policy", "url", "settings", "sign_key"}
+        for key, value in self.model_dump(exclude_defaults=True, exclude=left_out).items():
             words += _as_arguments(key, value)
         return words
 

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofError
     from vlaprof.control_loop.recorder import Loop, loop
     from vlaprof.in_process import LoadedPolicy, load_policy
-    from vlaprof.profiler.api import ab, attach, compare, load, measure, optimize, table
+    from vlaprof.profiler.api import ab, attach, compare, load, measure, optimize, sign, table, verify
     from vlaprof.profiler.compare.comparison import Comparison
     from vlaprof.profiler.record.record import Record
 
 __version__ = "0.3.0"
 __all__ = [
     "CheckError", "Comparison", "InputError", "LoadedPolicy", "Loop", "PolicyError", "Record", "VlaprofError",
-    "ab", "attach", "compare", "load", "load_policy", "loop", "measure", "optimize", "table",
+    "ab", "attach", "compare", "load", "load_policy", "loop", "measure", "optimize", "sign", "table", "verify",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -21,7 +21,8 @@ def test_a_record_of_todays_rules_is_rechecked_whole():
     record = make_record([5] * 200)
     path = save_record(record)
     assert vlaprof("verify", path).text == (
-        f"{path} is consistent: its id matches, and its figures follow from its raw readings."
+        f"{path} is consistent: its id matches, and its figures follow from its raw readings. "
+        "The record is not signed, so nothing shows who made it, or whether it was rewritten."
     )
     assert vlaprof("verify", path, "--json").json == {
         "verified": True,
@@ -30,6 +31,7 @@ def test_a_record_of_todays_rules_is_rechecked_whole():
         "rules_version": RULES_VERSION,
         "rechecked": "everything",
         "todays_rules_add": [],
+        "signature": {"status": "unsigned", "signer": None, "key": None, "detail": None},
     }
 
 

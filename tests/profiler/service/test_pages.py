@@ -152,7 +152,7 @@ def test_records_are_uploaded_listed_and_downloaded(client):
     ]
     assert client.post("/api/records", files={"file": to_json(records[0]).encode()}).status_code == 201
     reply = client.post("/upload", files=[("files", ("a.json", to_json(records[1]))), ("files", ("b.json", "{"))])
-    assert "step9 is verified, and kept. b.json is not JSON" in text(reply)
+    assert "step9 is consistent, and kept. b.json is not JSON" in text(reply)
     assert re.search(
         "step9 .*2026-01-01 12:00.* step100", text(client.get("/", params={"by": "name asc", "min_d": ""}))
     )
