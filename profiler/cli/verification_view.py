@@ -77,8 +77,6 @@ def verification_json(verification: Verification) -> str:
 
 def show_verification(verification: Verification) -> None:
     record, path = verification.record, verification.path
-    if verification.failures():
-        terminal.say(f"{path} fails verification.", "bold red")
     if record.rules_version == RULES_VERSION:
         terminal.say(f"{path} is consistent: its id matches, and its figures follow from its raw readings.")
     else:
@@ -91,6 +89,8 @@ def show_verification(verification: Verification) -> None:
         show_signature(verification.signature)
     if verification.checkpoint:
         _show_checkpoint(verification.checkpoint)
+    if verification.failures():
+        terminal.say(f"So {path} fails verification.", "bold red")
 
 
 def show_signature(check: SignatureCheck, prefix: str = "", stderr: bool = False) -> None:
