@@ -9,7 +9,7 @@ from vlaprof import __version__
 from vlaprof.profiler.measure.launch import LaunchResult, Setup, Subject
 from vlaprof.profiler.measure.settings_fit import confirmation_warnings, device_warnings, weights_warnings
 from vlaprof.profiler.record.readings import Samples
-from vlaprof.profiler.record.schema import Evidence, OtherProcesses, Pairing, Policy, RobotSearch, ServerFacts
+from vlaprof.profiler.record.schema import Evidence, OtherProcesses, Pairing, Policy, RobotSearch, ServerFacts, Training
 from vlaprof.profiler.record.scoring import Scoring
 
 _NANOSECOND_DIGITS = 6
@@ -39,6 +39,7 @@ class Measurement:
 def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, fault: str | None) -> Evidence:
     setup = _fullest_setup(subject, measured.launches)
     runtime = setup.runtime
+    publish = subject.redactor.publish
     return Evidence(
         name=heading.name,
         created=heading.created,
@@ -47,7 +48,8 @@ def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, f
         protocol=setup.protocol,
         workload=setup.workload,
         policy=_with_settings_warnings(subject, setup),
-        weights=setup.weights,
+        weights=setup.weights.changed(link_target=publish(setup.weights.link_target)),
+        training=Training(run=publish(subject.spec.training_run), step=subject.spec.training_step),
         device=setup.device,
         host=setup.host,
         server=ServerFacts(

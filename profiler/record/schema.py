@@ -13,7 +13,7 @@ from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import MemoryBasis, MemoryMethod, Samples
 from vlaprof.profiler.record.reasons import Reason, because
 from vlaprof.profiler.record.scoring import Figure, Scoring
-from vlaprof.profiler.record.weights import Weights
+from vlaprof.profiler.record.weights import MOST_TRAINING_STEPS, Weights
 from vlaprof.protocols.breakdown import Breakdown
 from vlaprof.protocols.control import Source
 from vlaprof.protocols.protocol import Protocol, ResetMode
@@ -291,6 +291,13 @@ class Pairing(Model):
     """False if they did not fit the device at once, so that only whole launches took turns."""
 
 
+class Training(Model):
+    """What the user stated about the checkpoint. Records may differ in it, and still be compared."""
+
+    run: str | None = None
+    step: int | None = Field(default=None, ge=0, le=MOST_TRAINING_STEPS)
+
+
 class Evidence(Model):
     """Everything that was observed. The rest of a record follows from it."""
 
@@ -303,6 +310,7 @@ class Evidence(Model):
     workload: Workload
     policy: Policy
     weights: Weights
+    training: Training = Training()
     device: Device
     host: Host
     server: ServerFacts = ServerFacts()

@@ -5,12 +5,14 @@ They are drawn narrow, so that their text is still legible on a phone.
 
 import io
 import re
+import statistics
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 import matplotlib
@@ -143,19 +145,20 @@ class TrendPoint:
     url: str
 
 
-def trend(lines: Mapping[str, Sequence[TrendPoint]], y_label: str) -> Markup:
-    drawn_lines = {name: line for name, line in lines.items() if line}
+def trend(lines: Mapping[str, Sequence[TrendPoint]], x_label: str, y_label: str) -> Markup:
+    """A line with no points keeps its colour, so that the others have theirs in every chart."""
     points: list[TrendPoint] = []
-    for line in drawn_lines.values():
+    for line in lines.values():
         points += line
     is_by_time = isinstance(points[0].place, datetime)
 
     def draw(axes: Axes) -> None:
-        for line_number, (name, line) in enumerate(drawn_lines.items()):
+        for line_number, (name, line) in enumerate(lines.items()):
+            if not line:
+                continue
             label = ""
             if line_number < _MOST_NAMED_LINES:
-                # Matplotlib hides a label that starts with an underscore.
-                label = name[-_LONGEST_LINE_NAME:].lstrip("_")
+                label = _shortened(name)
             _draw_trend_line(axes, line, colour=f"C{line_number}", label=label)
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
         if is_by_time:
@@ -164,13 +167,22 @@ def trend(lines: Mapping[str, Sequence[TrendPoint]], y_label: str) -> Markup:
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
 
-    svg = chart(draw, "measured, UTC" if is_by_time else "training step", y_label)
+    svg = chart(draw, x_label, y_label)
     return _with_tooltips(svg, {point.url: point.title for point in points})
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= _LONGEST_LINE_NAME:
+        return name
+    half = _LONGEST_LINE_NAME // 2
+    return f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _draw_trend_line(axes: Axes, line: Sequence[TrendPoint], colour: str, label: str) -> None:
     places = np.array([_x_of(point) for point in line])
-    axes.plot(places, [point.value for point in line], color=colour, linewidth=1, label=label)
+    # The line goes through the middle of a step's repeated measurements.
+    medians = {x: statistics.median(point.value for point in repeats) for x, repeats in groupby(line, key=_x_of)}
+    axes.plot(list(medians), list(medians.values()), color=colour, linewidth=1, label=label)
     lows = [point.interval[0] or point.value for point in line]
     highs = [point.interval[1] or point.value for point in line]
     axes.vlines(places, lows, highs, color=colour, alpha=0.4)

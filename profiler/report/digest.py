@@ -12,8 +12,10 @@ from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import CheckStatus, KeepsUp, Summary
 from vlaprof.profiler.report import words
+from vlaprof.profiler.report.lineage import Lineage
 
 
+# No field has a default, so that a cache of digests that lack one is refused and made again.
 class Digest(Model):
     id: str
     name: str
@@ -34,6 +36,8 @@ class Digest(Model):
     """Equal for records whose latency can be compared."""
     traits: Traits
     """What can tell it from another record of the same name."""
+    lineage: Lineage
+    """Its training run and step, and what else decides which line of a trend it is on."""
     failed_checks: int
     unmet_budgets: int
     keeps_up: KeepsUp | None
@@ -62,6 +66,7 @@ class Digest(Model):
             rate_hz=record.workload.rate_hz,
             link=str(record.workload.link) if record.workload.link else None,
             conditions=group_key(record),
+            lineage=Lineage.of(record),
             traits=Traits.of(record),
             failed_checks=len([check for check in record.checks if check.status == "fail"]),
             unmet_budgets=len([budget for budget in record.budgets if not budget.met]),

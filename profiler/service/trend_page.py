@@ -1,18 +1,39 @@
 """The page of trends."""
 
 from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal, get_args, get_origin
 
 from fastapi import APIRouter, Request, Response
 
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
+from vlaprof.profiler.report.lineage import Lineage
 from vlaprof.profiler.service.catalogue import Catalogue
 from vlaprof.profiler.service.list_page import selection_of
 from vlaprof.profiler.service.rendering import page
-from vlaprof.profiler.service.trend import training_step, trends_of
+from vlaprof.profiler.service.selection import Selection
+from vlaprof.profiler.service.trend import differences_of, point_name, trends_of
+from vlaprof.profiler.service.trend_lines import jumps_of, lines_of
 
 _MOST_TREND_GROUPS = 6
 _MOST_TREND_POINTS = 200
+_NO_FILTERS = ("sort", "order", "limit", "offset")
+_FILTER_LABELS = {
+    "q": "Search",
+    "max_p95_ms": "L95 at most, ms",
+    "max_memory_gib": "Fits in, GiB",
+    "min_d": "D at least",
+}
+
+
+@dataclass(frozen=True)
+class _Filter:
+    key: str
+    label: str
+    value: str
+    choices: list[str]
+    """Empty for one that is typed."""
 
 
 def trend_routes(catalogue: Catalogue) -> APIRouter:
@@ -21,15 +42,53 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
     @routes.get("/trend")
     def trend(request: Request) -> Response:
         selection = selection_of(request)
-        digests = [digest.changed(summary=digest.summary_today) for digest in catalogue.listing().digests]
-        groups = _comparable_groups(selection.matching(digests))
+        listing = catalogue.listing()
+        digests = [digest.changed(summary=digest.summary_today) for digest in listing.digests]
+        groups = _comparable_groups(_matching(selection, digests))
         trends = []
-        for newest_first in groups[:_MOST_TREND_GROUPS]:
-            oldest_first = list(reversed(newest_first[:_MOST_TREND_POINTS]))
-            trends += trends_of(oldest_first)
-        return page("trend.html", selection=selection, trends=trends, left_out=len(groups[_MOST_TREND_GROUPS:]))
+        jumps = []
+        for number, newest_first in enumerate(groups):
+            lines = lines_of(newest_first[::-1])
+            own_jumps = [jump for line in lines for jump in jumps_of(line)]
+            jumps += [(jump, differences_of(jump.line, lines)) for jump in own_jumps]
+            if number < _MOST_TREND_GROUPS:
+                trends += trends_of(lines, own_jumps, {digest.id for digest in newest_first[:_MOST_TREND_POINTS]})
+        return page(
+            "trend.html",
+            filters=_filters(selection, devices=sorted({digest.device for digest in digests})),
+            jumps=sorted(jumps, key=lambda listed: listed[0].growth, reverse=True),
+            trends=trends,
+            point_name=point_name,
+            has_several_groups=len(groups) > 1,
+            left_out=len(groups[_MOST_TREND_GROUPS:]),
+            unread=listing.unread,
+        )
 
     return routes
+
+
+def _matching(selection: Selection, digests: list[Digest]) -> list[Digest]:
+    """Here the search also looks at the training run."""
+    searchable = [digest.changed(workload=f"{digest.workload} {_run_of(digest.lineage) or ''}") for digest in digests]
+    matching_ids = {digest.id for digest in selection.matching(searchable)}
+    return [digest for digest in digests if digest.id in matching_ids]
+
+
+def _filters(selection: Selection, devices: list[str]) -> list[_Filter]:
+    """The search, and every other filter that is set."""
+    filters = []
+    for key, field in Selection.model_fields.items():
+        value = getattr(selection, key)
+        if key in _NO_FILTERS or (key != "q" and value == field.default):
+            continue
+        choices = []
+        if key == "device":
+            choices = list(dict.fromkeys(["", *devices, value]))
+        elif get_origin(field.annotation) is Literal:
+            choices = list(get_args(field.annotation))
+        label = _FILTER_LABELS.get(key, key.replace("_", " ").capitalize())
+        filters.append(_Filter(key, label, f"{value:.12g}" if isinstance(value, float) else str(value), choices))
+    return filters
 
 
 def _comparable_groups(digests: list[Digest]) -> list[list[Digest]]:
@@ -42,11 +101,8 @@ def _comparable_groups(digests: list[Digest]) -> list[list[Digest]]:
 
 def trend_search(record: Record) -> str:
     """The words that find the other checkpoints of the record's training run."""
-    step = training_step(Digest.of(record))
-    if step is None:
-        return record.name
-    # A run that is known by its folder, and not by the record's name, is searched for by the name.
-    run_start = step.run.replace("*", "")[:3]
-    if run_start not in record.name:
-        return record.name
-    return step.run.replace("*", " ")
+    return _run_of(Lineage.of(record)) or record.name
+
+
+def _run_of(lineage: Lineage) -> str | None:
+    return lineage.step.run if lineage.step else lineage.stated_run

@@ -23,6 +23,7 @@ from vlaprof.profiler.measure.weights.files import (
     version,
 )
 from vlaprof.profiler.measure.weights.observed import find_loaded
+from vlaprof.profiler.measure.weights.saved_step import link_target, saved_step
 from vlaprof.profiler.measure.weights.selection import Selection, puts_w_in_doubt
 from vlaprof.profiler.measure.weights.stored import StoredTensors, stored_tensors
 from vlaprof.profiler.record.absences import Absence
@@ -157,11 +158,19 @@ class Inventory:
             )
             for file in selection.counted
         ]
-        return Weights(
+        weights = Weights(
             basis=basis,
             files=sorted(files, key=lambda file: not file.main),
             skipped=_largest_skipped(selection),
             absent_reason=selection.absent_reason,
+        )
+        # Read with the hashes, since a training run that is still going moves its `last`.
+        main_files = [Path(file.path).absolute() for file in files if file.main]
+        if not main_files:
+            return weights
+        target = link_target(main_files)
+        return weights.changed(
+            saved_step=saved_step(main_files, self._tensors_in), link_target=str(target) if target else None
         )
 
     def _tensors_in(self, file: Path) -> StoredTensors | None:

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,9 @@ Shape = tuple[int, ...]
 _MOST_HEADER_BYTES = 100_000_000
 # Before its zip format, torch wrote a magic number, a version and the system's properties ahead of the object.
 _PICKLES_BEFORE_THE_OBJECT = 3
+_UNREADABLE = (
+    OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, zlib.error, zipfile.BadZipFile,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class StoredTensors:
     optimizer_elements: int = 0
     model_copies: int = 1
     """How many models with the same shapes make up the file, as a model and its EMA do."""
+    numbers: dict[str, int] = field(default_factory=dict)
+    """The whole numbers that were saved beside the tensors, such as `global_step`."""
 
     @property
     def elements(self) -> int:
@@ -57,9 +62,24 @@ def stored_tensors(file: Path) -> StoredTensors | None:
             return _of([(shape, dtype.kind in "iu") for shape, dtype in array_headers(file)])
         if is_torch(head):
             return _in_torch_file(file, is_zip=head.startswith(b"PK"))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, zlib.error, zipfile.BadZipFile):
+    except _UNREADABLE:
         pass
     return None
+
+
+def saved_numbers(file: Path) -> dict[str, int]:
+    """Those of a file that `torch.save` wrote, with or without tensors."""
+    try:
+        is_zip = read_head(file).startswith(b"PK")
+        return _numbers_in(_outline_of_zip(file) if is_zip else _outline_of_old_format(file))
+    except _UNREADABLE:
+        return {}
+
+
+def _numbers_in(outline: Any) -> dict[str, int]:
+    if not isinstance(outline, Node):
+        return {}
+    return {key: value for key, value in outline.entries.items() if isinstance(key, str) and type(value) is int}
 
 
 def _of(tensors: list[tuple[Shape, bool]], optimizer_elements: int = 0, model_copies: int = 1) -> StoredTensors:
@@ -73,12 +93,14 @@ def _in_safetensors(file: Path) -> StoredTensors:
     with file.open("rb") as stream:
         header_bytes = int.from_bytes(stream.read(8), "little")
         header = json.loads(stream.read(min(header_bytes, _MOST_HEADER_BYTES)))
-    header.pop("__metadata__", None)
+    metadata = header.pop("__metadata__", None) or {}
     shapes = {name: tuple(map(int, entry["shape"])) for name, entry in header.items()}
-    return _of(
+    stored = _of(
         [(shapes[name], entry["dtype"][0] in "IU") for name, entry in header.items()],
         model_copies=_model_copies(_top_level_models(shapes), elements_in(shapes.values())),
     )
+    numbers = {key: int(text) for key, text in metadata.items() if text.isdecimal() and len(text) < 20}
+    return replace(stored, numbers=numbers)
 
 
 def _in_torch_file(file: Path, is_zip: bool) -> StoredTensors | None:
@@ -88,11 +110,12 @@ def _in_torch_file(file: Path, is_zip: bool) -> StoredTensors | None:
         return None
     optimizers = [node for node in _mappings_under(outline) if {"state", "param_groups"} <= node.entries.keys()]
     optimizer_elements = _storage_elements(_tensors_under(Node(parts=[node.entries["state"] for node in optimizers])))
-    return _of(
+    stored = _of(
         [(_shape_of_storage(tensor), _holds_integers(tensor)) for tensor in tensors],
         optimizer_elements,
         _copies_in_torch_file(outline, _storage_elements(tensors) - optimizer_elements),
     )
+    return replace(stored, numbers=_numbers_in(outline))
 
 
 def _outline_of_zip(file: Path) -> Any:

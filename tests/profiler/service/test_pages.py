@@ -14,10 +14,7 @@ from tests.records import make_record, on_day, save_record
 from tests.support import ROOT, service, vlaprof, wait_for, write_policy, write_weights
 from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.record.schema import Device
-from vlaprof.profiler.record.weights import WeightFile, Weights
-from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.form_values import request_from, values_of_request
-from vlaprof.profiler.service.trend import training_step
 
 STEADY = [100 + n % 10 / 10 for n in range(200)]
 
@@ -178,21 +175,6 @@ def test_compare_goes_by_the_step_and_waives_differences_one_by_one(client):
     assert 'cannot_tell"><strong>No regression in latency, but M grew' in client.get(link(page, "Swap")).text
     page = client.get("/compare", params={"record": [old.id, broken.id]})
     assert "It crashed." in page.text and "Compare anyway" not in page.text
-
-
-@pytest.mark.parametrize(
-    ("name", "path", "step"),
-    [
-        ("step10000", "w", 10_000), ("run7_step10000", "w", 10_000),
-        ("act-020000", "w", 20_000), ("act-20k", "w", 20_000),
-        ("policy checkpoint=300 steps=4", "w", 300), ("pi0", "/runs/a/checkpoints/005000/model.pt", 5000),
-        ("demo steps=4", "w", None), ("pi05", "/models/v2/w.pt", None), ("qwen-0.8", "w", None),
-    ],
-)  # fmt: skip
-def test_the_training_step(name, path, step):
-    weights = Weights(files=[WeightFile(path=path, bytes=1, sha256="0", main=True)])
-    found = training_step(Digest.of(make_record([1], name=name, weights=weights)))
-    assert (found.number if found else None) == step
 
 
 def test_the_trend_runs_along_the_step_and_marks_a_jump(client):
