@@ -108,3 +108,31 @@ class Breakdown(Model):
     """The name of a file beside the record, for Perfetto."""
     notes: list[str] = []
     """Why anything is absent."""
+
+    def with_parts_at_the_median(self) -> "Breakdown":
+        """Scales the parts to add up to `unprofiled_ms`. An older record has them as they were watched."""
+        median_ms = self.unprofiled_ms
+        if not self.request_ms or not median_ms:
+            return self
+        scale = median_ms / self.request_ms
+        parts = []
+        # The server held the bounds against the first launch's median, and that of all launches may be lower.
+        excess_bound_ms = 0.0
+        for part in self.parts:
+            scaled = part.changed(ms=part.ms * scale)
+            if part.lower_bound_ms and part.lower_bound_ms > scaled.ms:
+                excess_bound_ms += part.lower_bound_ms - scaled.ms
+                scaled = scaled.changed(lower_bound_ms=scaled.ms)
+            parts.append(scaled)
+        lower_bound_ms = self.lower_bound_ms
+        if lower_bound_ms:
+            lower_bound_ms = min(lower_bound_ms - excess_bound_ms, median_ms)
+        return self.changed(
+            request_ms=median_ms,
+            scale=self.scale * scale,
+            parts=parts,
+            between_parts_ms=(self.between_parts_ms or 0) * scale,
+            modules=[row.changed(ms=round(row.ms * scale, 4)) for row in self.modules],
+            outside_modules_ms=(self.outside_modules_ms or 0) * scale,
+            lower_bound_ms=lower_bound_ms,
+        )

@@ -43,8 +43,10 @@ def moved_stage(old: Record, new: Record) -> StageChange | None:
 
 
 def moved_part(old: Record, new: Record) -> PartChange | None:
-    before, after = old.breakdown, new.breakdown
-    if not (before and before.request_ms and after and after.request_ms):
+    if not old.breakdown or not new.breakdown:
+        return None
+    before, after = old.breakdown.with_parts_at_the_median(), new.breakdown.with_parts_at_the_median()
+    if not before.request_ms or not after.request_ms:
         return None
     moved_ms = after.request_ms - before.request_ms
     if not moved_ms or abs(moved_ms) < _LEAST_CHANGE * before.request_ms:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,6 +22,7 @@ _ALIASES = {
     "episodes": "inputs",
 }
 _MAKE_THE_INPUTS = {"cameras", "state_dim", "instruction", "history", "arrays"}
+_LONGEST_VALUE = 100
 MEMORY_BASIS = "memory_basis"
 
 
@@ -155,7 +157,17 @@ def differences_between(old: Circumstances, new: Circumstances) -> dict[str, tup
         differences.pop("inputs", None)
     if differences.keys() & {"api", "cameras", "state_dim"}:
         differences.pop("layout", None)
+    if _both_reply_with_the_one_stated_horizon(old, new):
+        differences.pop("prediction_horizon", None)
     return differences
+
+
+def _both_reply_with_the_one_stated_horizon(old: Circumstances, new: Circumstances) -> bool:
+    """A reply's length is noted as the prediction horizon, unless an execution horizon or a queue explains it."""
+    stated = {old.protocol.prediction_horizon, new.protocol.prediction_horizon} - {None}
+    if not old.workload.reply_shape or not new.workload.reply_shape:
+        return False
+    return len(stated) == 1 and stated == {old.workload.reply_shape[0], new.workload.reply_shape[0]}
 
 
 def _only_the_hashing_differs(old: Circumstances, new: Circumstances) -> bool:
@@ -185,8 +197,24 @@ def require_alike(old: Circumstances, new: Circumstances, varied: set[str]) -> d
 
 
 def describe_difference(key: str, before: Any, after: Any) -> str:
-    return f"{key} ({_shown(before)} → {_shown(after)})"
+    shown_before, shown_after = excerpts([before, after], _LONGEST_VALUE)
+    return f"{key} ({shown_before} → {shown_after})"
 
 
-def _shown(value: Any) -> str:
-    return "unstated" if value is None else str(value)[:100]
+def excerpts(values: Sequence[object], longest: int) -> list[str]:
+    """Values as text. Long ones are shown from just before the place where they part, so that they look different."""
+    texts = {str(value) for value in values if value is not None}
+    start = 0
+    if len(texts) > 1 and max(map(len, texts)) > longest:
+        shared = os.path.commonprefix(list(texts))  # noqa: RUF071  (these are not paths)
+        start = max(0, len(shared) - longest // 4)
+    return [_excerpt(value, start, start + longest) for value in values]
+
+
+def _excerpt(value: object, start: int, end: int) -> str:
+    if value is None:
+        return "unstated"
+    text = str(value)
+    before = "…" if start else ""
+    after = "…" if len(text) > end else ""
+    return f"{before}{text[start:end]}{after}" or "empty"

@@ -1,5 +1,6 @@
 """Holds NEW's record against OLD's, both under today's rules."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from vlaprof.common.errors import InputError
@@ -10,6 +11,7 @@ from vlaprof.profiler.compare.action_words import describe_against_limit
 from vlaprof.profiler.compare.actions import ActionDifference, action_difference
 from vlaprof.profiler.compare.causes import PartChange, StageChange, moved_part, moved_stage
 from vlaprof.profiler.compare.comparability import MEMORY_BASIS, accepted_differences, require_alike
+from vlaprof.profiler.compare.labels import labels
 from vlaprof.profiler.compare.ratio import LAUNCH_ALLOWANCE
 from vlaprof.profiler.compare.verdict import Judgement, Verdict, judge_figures
 from vlaprof.profiler.record.cadence import keeps_up
@@ -19,6 +21,8 @@ from vlaprof.profiler.record.schema import Interval, KeepsUp
 from vlaprof.profiler.spec.rules import Rules
 
 EXIT_CODES: dict[Verdict, int] = {"no_regression": 0, "regression": 1, "cannot_tell": 4}
+LOAD_PEAK = replace(M, key="load_peak_gib", symbol="Load peak")
+COMPARED_FIGURES = {figure.key: figure for figure in (L95, M, LOAD_PEAK, W, D)}
 
 
 class Change(Model):
@@ -31,6 +35,8 @@ class Change(Model):
 class Side(Model):
     id: str
     name: str
+    label: str
+    """The name, with what tells it from the other side if that has the same one."""
     requests: int
     launches: int
     keeps_up: KeepsUp | None = None
@@ -84,7 +90,7 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
 
     judgement = judge_figures(old, new, rules)
     verdict, worse = _with_the_actions(judgement, known_actions, rules)
-    changes = {figure.key: _change(figure, old, new, varied, spelling) for figure in (L95, M, W, D)}
+    changes = {key: _change(figure, old, new, varied, spelling) for key, figure in COMPARED_FIGURES.items()}
     launches = min(len(old.samples.launches), len(new.samples.launches))
     is_the_same_record = old.id == new.id
 
@@ -93,6 +99,9 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
         is_attached = "server" in (old.policy.kind, new.policy.kind)
         sentences.append(explanation.what_would_settle(judgement, rules, launches, is_attached))
     sentences += explanation.describe_memory(old, new, judgement, rules, changes[M.key].missing is None)
+    if load_peak_grew(changes):
+        load = changes[LOAD_PEAK.key]
+        sentences.append(f"The load peak grew from {M.text(load.old)} to {M.text(load.new)}, and is not judged.")
     sentences = _with_a_sentence_on_the_actions(sentences, known_actions, rules)
     sentences.append(explanation.describe_differences(old, new, differences))
     if is_the_same_record:
@@ -102,6 +111,7 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
     notes += explanation.describe_checks("NEW", stored_new, new)
 
     needs_the_allowance = launches == 1 and not judgement.paired and not is_the_same_record
+    old_label, new_label = labels([old, new])
     return Comparison(
         verdict=verdict,
         explanation=joined(sentences).spelled(spelling),
@@ -121,9 +131,17 @@ def compare(stored_old: Record, stored_new: Record, rules: Rules, spelling: Spel
         action_difference=known_actions,
         varied=differences,
         notes=notes,
-        old=_side(old),
-        new=_side(new),
+        old=_side(old, old_label),
+        new=_side(new, new_label),
     )
+
+
+def load_peak_grew(changes: dict[str, Change]) -> bool:
+    """So far that NEW may not load where OLD ran, and by more than the growth of M shows."""
+    load, memory = changes[LOAD_PEAK.key], changes[M.key]
+    if load.change is None or load.old is None or load.new is None:
+        return False
+    return load.new > explanation.LARGE_MEMORY_CHANGE * max(load.old, memory.old or 0, memory.new or 0)
 
 
 def _require_a_latency(label: str, record: Record) -> None:
@@ -166,11 +184,12 @@ def _memory_tolerance_gib(old: Record, judgement: Judgement) -> float | None:
     return (judgement.limits["memory"] - 1) * old.summary.peak_memory_gib
 
 
-def _side(record: Record) -> Side:
+def _side(record: Record, label: str) -> Side:
     samples = record.samples
     return Side(
         id=record.id,
         name=record.name,
+        label=label,
         requests=len(samples.request_ms),
         launches=len(samples.launches),
         keeps_up=keeps_up(record, record.summary),
@@ -184,7 +203,7 @@ def _change(figure: Headline, old: Record, new: Record, varied: set[str], spelli
         missing = message("OLD: {reason}", reason=old.summary.why_missing(figure.key))
     elif after is None:
         missing = message("NEW: {reason}", reason=new.summary.why_missing(figure.key))
-    elif figure in (M, D) and old_basis != new_basis and MEMORY_BASIS not in varied:
+    elif figure in (M, LOAD_PEAK, D) and old_basis != new_basis and MEMORY_BASIS not in varied:
         missing = message(
             "The memory bases differ ({old} → {new}). To compare anyway, pass {--vary} {key}.",
             old=old_basis,

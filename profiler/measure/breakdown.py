@@ -102,32 +102,7 @@ def at_the_timed_speed(found: Breakdown, samples: Samples) -> Breakdown:
     found = found.changed(unprofiled_ms=median_ms)
     if found.traced_ms:
         found = found.changed(operators=_scaled(found.operators, min(1, median_ms / found.traced_ms)))
-    return _with_scaled_parts(_with_idle_share(found, median_ms), median_ms)
-
-
-def _with_scaled_parts(found: Breakdown, median_ms: float) -> Breakdown:
-    if not found.request_ms:
-        return found
-    scale = median_ms / found.request_ms
-    parts = []
-    # The server held the bounds against the first launch's median, and that of all launches may be lower.
-    excess_bound_ms = 0.0
-    for part in found.parts:
-        scaled = part.changed(ms=part.ms * scale)
-        if part.lower_bound_ms and part.lower_bound_ms > scaled.ms:
-            excess_bound_ms += part.lower_bound_ms - scaled.ms
-            scaled = scaled.changed(lower_bound_ms=scaled.ms)
-        parts.append(scaled)
-    if found.lower_bound_ms:
-        found = found.changed(lower_bound_ms=min(found.lower_bound_ms - excess_bound_ms, median_ms))
-    return found.changed(
-        request_ms=median_ms,
-        scale=scale,
-        parts=parts,
-        between_parts_ms=(found.between_parts_ms or 0) * scale,
-        modules=[row.changed(ms=round(row.ms * scale, 4)) for row in found.modules],
-        outside_modules_ms=(found.outside_modules_ms or 0) * scale,
-    )
+    return _with_idle_share(found, median_ms).with_parts_at_the_median()
 
 
 def _with_idle_share(found: Breakdown, median_ms: float) -> Breakdown:

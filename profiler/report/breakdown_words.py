@@ -21,6 +21,7 @@ _INDENT = "\u2003"
 _MOST_IN_A_SENTENCE = 3
 _LEAST_CHANGE_TO_MENTION = 0.05
 _LONGEST_OPERATOR_NAME = 60
+_ROUNDING_MS = 1e-4
 MEMORY_MEANING = (
     "The runtime is the CUDA context and its libraries on a GPU. On the CPU it is Python, its libraries and whatever "
     "else the policy holds, and the rest is mostly what the allocator keeps between requests."
@@ -66,7 +67,8 @@ def _ends(path: str) -> Iterator[str]:
             yield ".".join(steps[start:])
 
 
-def parts(breakdown: Breakdown) -> Rows:
+def parts(stored: Breakdown) -> Rows:
+    breakdown = stored.with_parts_at_the_median()
     whole_ms = breakdown.request_ms
     if not whole_ms:
         return []
@@ -84,7 +86,8 @@ def parts(breakdown: Breakdown) -> Rows:
     return [row[:3] for row in rows]
 
 
-def modules(breakdown: Breakdown) -> Rows:
+def modules(stored: Breakdown) -> Rows:
+    breakdown = stored.with_parts_at_the_median()
     rows = [["Module, method or span", "ms", "total ms", "parameters, MB"]]
     for module in breakdown.modules:
         size_mb = number(module.parameter_bytes / 1e6) if module.parameter_bytes else ""
@@ -115,12 +118,25 @@ def memory(breakdown: Breakdown) -> Rows:
     return rows
 
 
-def operators(listed: Sequence[Operator], heading: str) -> Rows:
-    rows = [[operator.name, f"{operator.calls:,}", number(operator.ms)] for operator in listed]
+def operators(breakdown: Breakdown, listed: Sequence[Operator], heading: str) -> Rows:
+    are_timed = _fit_in_a_request(breakdown, listed)
+    rows = [[each.name, f"{each.calls:,}", number(each.ms if are_timed else None)] for each in listed]
     return [[heading, "calls", "ms"], *rows]
 
 
-def remarks(breakdown: Breakdown) -> Iterator[str]:
+def _fit_in_a_request(breakdown: Breakdown, listed: Sequence[Operator]) -> bool:
+    """An older record has the times of a traced request, which the profiler may have slowed several times over."""
+    request_ms = breakdown.unprofiled_ms or breakdown.request_ms
+    if not request_ms or not listed:
+        return True
+    # Operators are those of one thread, and follow each other. Kernels on several streams may overlap.
+    times_ms = [each.ms for each in listed]
+    taken_ms = sum(times_ms) if listed == breakdown.operators else max(times_ms)
+    return taken_ms <= request_ms + _ROUNDING_MS * len(listed)
+
+
+def remarks(stored: Breakdown) -> Iterator[str]:
+    breakdown = stored.with_parts_at_the_median()
     if breakdown.request_ms:
         yield " ".join(_describe_total(breakdown, breakdown.request_ms))
     limits = breakdown.limits
@@ -135,15 +151,22 @@ def remarks(breakdown: Breakdown) -> Iterator[str]:
     if breakdown.memory:
         yield _describe_memory(breakdown.memory)
     if breakdown.gpu:
-        yield f"Top kernels: {_list_times(breakdown.gpu.top_kernels)}."
+        yield f"Top kernels: {_list_times(breakdown, breakdown.gpu.top_kernels)}."
     elif breakdown.operators:
-        yield f"Top operators, by their time on the CPU: {_list_times(breakdown.operators)}."
+        yield f"Top operators, by their time on the CPU: {_list_times(breakdown, breakdown.operators)}."
+    traced = [breakdown.operators]
+    if breakdown.gpu:
+        traced += [breakdown.gpu.top_kernels, breakdown.gpu.copies]
+    if not all(_fit_in_a_request(breakdown, listed) for listed in traced):
+        yield (
+            "Tracing slowed the request, so the traced times that would not fit in a usual one are left out. "
+            "Measure again to get them."
+        )
     yield from breakdown.notes
 
 
 def _describe_total(breakdown: Breakdown, request_ms: float) -> Iterator[str]:
-    if request_ms != breakdown.unprofiled_ms:
-        # An older record's parts were not scaled to its median, and its overhead does not explain the difference.
+    if not breakdown.unprofiled_ms:
         yield f"The parts add up to {number(request_ms)} ms, in requests that came after the timed ones."
         return
     yield f"The parts add up to {number(request_ms)} ms, the server's median time for a timed request."
@@ -170,6 +193,8 @@ def _describe_memory(shares: Sequence[MemoryShare]) -> str:
     return f"M in MiB: {', '.join(sizes)}."
 
 
-def _list_times(slowest_first: Sequence[Operator]) -> str:
+def _list_times(breakdown: Breakdown, slowest_first: Sequence[Operator]) -> str:
     top = slowest_first[:_MOST_IN_A_SENTENCE]
+    if not _fit_in_a_request(breakdown, slowest_first):
+        return ", ".join(operator.name[:_LONGEST_OPERATOR_NAME] for operator in top)
     return ", ".join(f"{operator.name[:_LONGEST_OPERATOR_NAME]} {number(operator.ms)} ms" for operator in top)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from vlaprof.profiler.compare.action_words import describe_noise, describe_observations, describe_the_worst
 from vlaprof.profiler.compare.actions import ActionDifference
-from vlaprof.profiler.compare.comparison import Change, Comparison, Side
+from vlaprof.profiler.compare.comparison import COMPARED_FIGURES, Change, Comparison, Side, load_peak_grew
 from vlaprof.profiler.compare.explanation import LARGE_MEMORY_CHANGE, describe_latency_ratio
 from vlaprof.profiler.compare.ratio import Ratio
 from vlaprof.profiler.compare.verdict import Verdict
-from vlaprof.profiler.record.figures import HEADLINES, L95, Headline, M, number
+from vlaprof.profiler.record.figures import L95, Headline, M, number
 from vlaprof.profiler.report.cadence_words import describe_keeping_up
 from vlaprof.profiler.report.phrases import count_of
 
@@ -27,25 +27,30 @@ def memory_grew(comparison: Comparison) -> bool:
     return memory.new >= LARGE_MEMORY_CHANGE * memory.old
 
 
-def _only_memory_grew(comparison: Comparison) -> bool:
-    return comparison.verdict == "no_regression" and memory_grew(comparison)
+def _what_grew_unjudged(comparison: Comparison) -> str | None:
+    if comparison.verdict != "no_regression":
+        return None
+    if memory_grew(comparison):
+        return "M"
+    return "the load peak" if load_peak_grew(comparison.changes) else None
 
 
 def tone(comparison: Comparison) -> Verdict:
-    """Only latency decides between runs made at different times, but a much larger M must not look green."""
-    return "cannot_tell" if _only_memory_grew(comparison) else comparison.verdict
+    """Only latency decides between runs made at different times, but much more memory must not look green."""
+    return "cannot_tell" if _what_grew_unjudged(comparison) else comparison.verdict
 
 
 def title(comparison: Comparison) -> str:
-    if _only_memory_grew(comparison):
-        return "No regression in latency, but M grew"
+    grown = _what_grew_unjudged(comparison)
+    if grown:
+        return f"No regression in latency, but {grown} grew"
     return TITLES[comparison.verdict]
 
 
 def rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     """For each figure: its symbol, OLD's value, NEW's value and the change."""
     for key, figure in comparison.changes.items():
-        headline = HEADLINES[key]
+        headline = COMPARED_FIGURES[key]
         change = _describe_latency_change(comparison) if headline is L95 else _describe_change(headline, figure)
         yield headline.symbol, headline.text(figure.old), headline.text(figure.new), change
 
@@ -104,7 +109,7 @@ def _describe_sides(comparison: Comparison) -> str:
 
 
 def _describe_side(side: Side) -> str:
-    return f"{side.name} ({side.requests} requests, {count_of(side.launches, 'launch', 'launches')})"
+    return f"{side.label}, with {side.requests} requests in {count_of(side.launches, 'launch', 'launches')}"
 
 
 def describe_actions(actions: ActionDifference) -> str:

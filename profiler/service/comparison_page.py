@@ -6,8 +6,16 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 
-from vlaprof.profiler.compare.comparability import MEMORY_BASIS, accepted_differences, differences_between, took_turns
+from vlaprof.common.errors import InputError
+from vlaprof.profiler.compare.comparability import (
+    MEMORY_BASIS,
+    accepted_differences,
+    differences_between,
+    excerpts,
+    took_turns,
+)
 from vlaprof.profiler.compare.comparison import compare
+from vlaprof.profiler.compare.labels import labels
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.service.catalogue import Catalogue
@@ -15,8 +23,9 @@ from vlaprof.profiler.service.lookups import find_record
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.service.trend import training_step
 from vlaprof.profiler.spec.labels import as_label
-from vlaprof.profiler.spec.rules import read_rules
+from vlaprof.profiler.spec.rules import Rules, read_rules
 
+_LONGEST_VALUE = 200
 RepeatedParameter = Annotated[list[str] | None, Query()]
 
 
@@ -29,40 +38,50 @@ def comparison_routes(catalogue: Catalogue) -> APIRouter:
         new: str = "",
         record: RepeatedParameter = None,
         vary: RepeatedParameter = None,
-        tolerance: str = "5",
+        tolerance: str = "",
         memory_tolerance: str = "",
-        stat: str = "p95",
-        max_action_error: str | None = None,
+        stat: str = "",
+        max_action_error: str = "",
         order: str | None = None,
     ) -> Response:
         if not (old and new):
             return _redirect_ticked(catalogue, set(record or []))
-        stored_old = find_record(catalogue, old)
-        stored_new = find_record(catalogue, new)
-        limits = {"memory_tolerance": memory_tolerance.strip() or None, "max_action_error": max_action_error}
-        rules = read_rules({"vary": vary, "tolerance": tolerance, "stat": stat, **limits})
-        sides = [stored_old.under_todays_rules(), stored_new.under_todays_rules()]
-        accepted = accepted_differences(rules.vary, stored_old, stored_new)
-        differences = differences_between(stored_old, stored_new)
-        without_l95 = [side for side in sides if side.summary.latency_p95_ms is None]
-        result = None
-        if not without_l95 and differences.keys() <= accepted:
-            result = compare(stored_old, stored_new, rules, as_label)
-
-        query = {"old": old, "new": new, "vary": sorted(accepted), "tolerance": tolerance, "stat": stat}
-        query |= {key: limit for key, limit in limits.items() if limit is not None}
+        stored = find_record(catalogue, old), find_record(catalogue, new)
+        sides = [side.under_todays_rules() for side in stored]
+        fields = {
+            "tolerance": tolerance,
+            "memory_tolerance": memory_tolerance,
+            "stat": stat,
+            "max_action_error": max_action_error,
+        }
+        typed = {key: text for key, text in fields.items() if text.strip()}
+        has_both_l95 = all(side.summary.latency_p95_ms is not None for side in sides)
+        accepted: set[str] = set()
+        result = problem = None
+        try:
+            accepted = accepted_differences(vary or [], *stored)
+            rules = read_rules({"vary": vary, **typed})
+            if has_both_l95 and differences_between(*stored).keys() <= accepted:
+                result = compare(*stored, rules, as_label)
+        except InputError as error:
+            problem = error.message
+        query = {"old": old, "new": new, "vary": sorted(accepted), **typed}
 
         def link(**changes: Any) -> str:
             return f"/compare?{urlencode(query | changes, doseq=True)}"
 
         return page(
             "compare.html",
+            422 if problem else 200,
             sides=sides,
+            labels=labels(sides),
             result=result,
-            differences=differences | _difference_of_memory_basis(*sides),
-            without_l95=without_l95,
+            problem=problem,
+            differences=_differences(*sides),
             query=query,
-            took_turns=took_turns(stored_old, stored_new),
+            usual_tolerance=Rules().tolerance,
+            took_turns=took_turns(*stored),
+            has_both_l95=has_both_l95,
             order=order,
             link=link,
         )
@@ -90,6 +109,14 @@ def _choose_sides(one: Record, other: Record) -> dict[str, str]:
     if one_is_old:
         return {"old": one.id, "new": other.id, "order": order}
     return {"old": other.id, "new": one.id, "order": order}
+
+
+def _differences(old: Record, new: Record) -> dict[str, list[str]]:
+    # A run that ended before its timing had yet to learn some of its conditions, which would pass for differences.
+    if not old.samples.request_ms or not new.samples.request_ms:
+        return {}
+    differences = differences_between(old, new) | _difference_of_memory_basis(old, new)
+    return {key: excerpts(values, _LONGEST_VALUE) for key, values in differences.items()}
 
 
 def _difference_of_memory_basis(old: Record, new: Record) -> dict[str, tuple[Any, Any]]:

@@ -1,6 +1,5 @@
 """The settings of a comparison."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -8,35 +7,43 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.profiler.spec.setting import Setting, Settings, read_settings, settings_of
+from vlaprof.profiler.spec.typed_numbers import UNIT_BYTES, read_number, split_amount
 from vlaprof.profiler.spec.values import Text, as_list, as_percent
 
 LEAST_ACTION_SAMPLES = 32
 """Actions that were compared on fewer observations never pass a limit."""
 _COMPARING = ("compare", "ab")
 _JUDGING = "The verdict"
-_UNIT_BYTES = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "kB": 10**3, "MB": 10**6, "GB": 10**9}
-_AMOUNT_AND_UNIT = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+) *(%|[A-Za-z]+)")
+_MOST_TOLERANCE_PERCENT = 1000
+_MEMORY_EXAMPLE = "10% or 256MiB"
 _USUAL_MEMORY_TOLERANCES = ("5%", "128MiB")
 """The larger applies."""
 
 
+def _as_tolerance(given: Any) -> float:
+    amount, unit = split_amount(str(given), "5% or 2.5%")
+    if unit not in ("", "%"):
+        raise ValueError("write a percentage, such as 5% or 2.5%")
+    if not 0 <= float(amount) <= _MOST_TOLERANCE_PERCENT:
+        raise ValueError(f"it must be from 0% to {_MOST_TOLERANCE_PERCENT}%")
+    return as_percent(amount + unit)
+
+
 def _as_memory_tolerance(given: Any) -> str:
-    text = str(given).strip()
-    if text == "0":
+    amount, unit = split_amount(str(given), _MEMORY_EXAMPLE)
+    if float(amount) == 0 and not unit:
         return "0%"
-    units = {unit.lower(): unit for unit in ("%", *_UNIT_BYTES)}
-    match = _AMOUNT_AND_UNIT.fullmatch(text)
-    if match is None or match[2].lower() not in units:
-        raise ValueError("write a percentage or a size, such as 10% or 256MiB")
-    return match[1] + units[match[2].lower()]
+    units = {known.lower(): known for known in ("%", *UNIT_BYTES)}
+    if unit.lower() not in units or not 0 <= float(amount) < 1e12:
+        raise ValueError(f"write a percentage or a size, such as {_MEMORY_EXAMPLE}")
+    return amount + units[unit.lower()]
 
 
 def _as_bytes(tolerance: str, old_bytes: float) -> float:
-    match = _AMOUNT_AND_UNIT.fullmatch(tolerance)
-    assert match
-    if match[2] == "%":
-        return old_bytes * float(match[1]) / 100
-    return float(match[1]) * _UNIT_BYTES[match[2]]
+    amount, unit = split_amount(tolerance, _MEMORY_EXAMPLE)
+    if unit == "%":
+        return old_bytes * float(amount) / 100
+    return float(amount) * UNIT_BYTES[unit]
 
 
 class Rules(Settings):
@@ -44,8 +51,8 @@ class Rules(Settings):
 
     tolerance: Annotated[
         float,
-        Field(ge=0, le=1000),
-        BeforeValidator(as_percent, json_schema_input_type=float | str),
+        Field(ge=0, le=_MOST_TOLERANCE_PERCENT),
+        BeforeValidator(_as_tolerance, json_schema_input_type=float | str),
         PlainSerializer(lambda percent: f"{percent:g}%", return_type=str),
         Setting(
             label="Tolerance",
@@ -76,7 +83,7 @@ class Rules(Settings):
         ),
     ] = "p95"
     max_action_error: Annotated[
-        Annotated[float, Field(ge=0)] | None,
+        Annotated[float, Field(ge=0), BeforeValidator(lambda given: read_number(given, "0.02"))] | None,
         Setting(
             label="Action error",
             help="Fail if the RMSE between the two's actions is above this.",

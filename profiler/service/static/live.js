@@ -55,5 +55,14 @@ function schedule() {
   if (live) setTimeout(follow, 1000 * live.dataset.live);
 }
 
+// The address keeps the ticks, so that Back and a reload bring back the same records, wherever their rows are by then.
+addEventListener("change", (event) => {
+  if (!event.target.matches('input[type="checkbox"][name="record"]')) return;
+  const query = new URLSearchParams(location.search);
+  query.delete("record");
+  for (const box of document.querySelectorAll('input[name="record"]:checked')) query.append("record", box.value);
+  history.replaceState(null, "", `?${query}`);
+});
+
 for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
 schedule();
