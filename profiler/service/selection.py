@@ -10,13 +10,14 @@ from pydantic import BaseModel, BeforeValidator, Field
 from vlaprof.common.messages import Message, message
 from vlaprof.common.sorting import natural_order
 from vlaprof.profiler.record.budgets import budgeted_value, judge
-from vlaprof.profiler.record.figures import L95, D, M
+from vlaprof.profiler.record.figures import L95, D, M, W
 from vlaprof.profiler.record.schema import BudgetName, Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.spec.typed_numbers import UNIT_BYTES, read_number
 
 SortKey = Literal["created", "name", "weights_gb", "peak_memory_gib", "load_peak_gib", "latency_p95_ms", "d_score"]
+_FIGURES_BEHIND = {"max_p95_ms": [L95], "max_memory_gib": [M], "min_d": [L95, M, W]}
 _QUOTED_OR_BARE = re.compile(r'["“„]([^"“”]+)["”“]|(\S+)')
 _UNIT_GIB = {unit: size_bytes / 2**30 for unit, size_bytes in UNIT_BYTES.items()}
 _AS_MS = BeforeValidator(lambda given: read_number(given, "50 or 12.5", {"ms": 1, "s": 1000}))
@@ -36,7 +37,7 @@ class Unjudged:
 class Selection(BaseModel):
     q: str = Field(
         default="",
-        description="Words that must all be in the name, checkpoint, options or workload. One in quotes must be whole.",
+        description="Words to find in the name, run, checkpoint, options or workload. One in quotes must be whole.",
     )
     name: str = Field(default="", description="The whole name.")
     device: str = Field(default="", description="The device's model, as the list gives it.")
@@ -125,14 +126,13 @@ class Selection(BaseModel):
 
 
 def _why_unjudged(limit: BudgetName, summary: Summary) -> Message:
-    if limit == "min_d":
-        return message("D is absent. {why}", why=summary.why_missing(D.key))
-    if limit == "max_memory_gib" and summary.peak_memory_gib is None:
-        return message("M is absent. {why}", why=summary.why_missing(M.key))
+    for figure in _FIGURES_BEHIND[limit]:
+        if figure.value(summary) is None:
+            return message("{symbol} is absent. {why}", symbol=figure.symbol, why=summary.why_missing(figure.key))
     if limit == "max_memory_gib":
         return message("What loading needs is unknown. {why}", why=summary.why_missing("memory_needed_gib"))
-    if summary.latency_p95_ms is None:
-        return message("L95 is absent. {why}", why=summary.why_missing(L95.key))
+    if summary.timed_requests >= LEAST_SCORED_REQUESTS:
+        return message("D is absent. {why}", why=summary.why_missing(D.key))
     return message(
         "L95 rests on under {least} requests, which is too few to hold against a limit. Measure again with "
         "{--requests} {least} or more.",
@@ -153,4 +153,6 @@ def _search_patterns(query: str) -> list[re.Pattern[str]]:
 
 def _searched_text(digest: Digest) -> str:
     options = [f"{key}={value}" for key, value in digest.options.items()]
-    return " ".join([digest.name, digest.workload, digest.checkpoint or "", *options]).casefold()
+    lineage = digest.lineage
+    run = lineage.step.run if lineage.step else lineage.stated_run
+    return " ".join([digest.name, digest.workload, digest.checkpoint or "", run or "", *options]).casefold()

@@ -78,7 +78,7 @@ def test_fitting_counts_loading_and_says_where_that_is_unknown():
     ("query", "count", "causes"),
     [
         ({"max_p95_ms": 500}, 3, ["2 by “L95 at most, ms”: L95 rests on under 200 requests", "L95 is absent"]),
-        ({"min_d": 0}, 4, ["D needs 200 timed requests", "1 by “D at least”: D is absent. The run did not finish"]),
+        ({"min_d": 0}, 4, ["2 by “D at least”: L95 rests on under 200", "W is absent", "L95 is absent"]),
         ({"max_p95_ms": 500, "max_memory_gib": 2}, 2, ["1 by “L95 at most, ms”: L95 rests on under 200"]),
         ({"max_p95_ms": 500, "q": "short"}, 2, ["“Requests” 200 or more"]),
     ],

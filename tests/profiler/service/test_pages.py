@@ -153,7 +153,7 @@ def test_records_are_uploaded_listed_and_downloaded(client):
     assert re.search(
         "step9 .*2026-01-01 12:00.* step100", text(client.get("/", params={"by": "name asc", "min_d": ""}))
     )
-    assert "step100" not in text(client.get("/", params={"max_p95_ms": 50}))
+    assert "step100</a>" not in client.get("/", params={"max_p95_ms": 50}).text
     assert 'filename="step9-' in client.get(f"/api/records/{records[1].id}").headers["content-disposition"]
 
 
