@@ -26,7 +26,7 @@ def list_routes(catalogue: Catalogue, jobs: JobQueue) -> APIRouter:
 
     @routes.get("/")
     def records(request: Request, record: Annotated[list[str] | None, Query()] = None) -> Response:
-        typed = _typed_values(request)
+        typed = typed_values(request)
         listing = catalogue.listing()
         problem = None
         try:
@@ -85,7 +85,7 @@ def _with_notes(digests: Sequence[Digest]) -> list[tuple[Digest, str]]:
 
 def selection_of(request: Request) -> Selection:
     try:
-        return Selection.model_validate(_typed_values(request))
+        return Selection.model_validate(typed_values(request))
     except ValidationError as error:
         problems = explain(error, Selection.model_fields, keys_are_settings=True)
         raise InputError(_as_the_filter_names_them(problems)) from error
@@ -96,7 +96,7 @@ def _as_the_filter_names_them(problems: Message) -> Message:
     return message("In the filter, {problems}.", problems=text)
 
 
-def _typed_values(request: Request) -> dict[str, str]:
+def typed_values(request: Request) -> dict[str, str]:
     """A form sends its empty fields too. A column's heading is a button, whose `by` is a key and an order."""
     typed = {key: value for key, value in request.query_params.items() if value.strip()}
     if typed.get("by") == "group":
