@@ -32,7 +32,7 @@ def sweep(
     from contextlib import closing
 
     from vlaprof.profiler.record.store import keep
-    from vlaprof.profiler.sweep import words
+    from vlaprof.profiler.sweep import table, words
     from vlaprof.profiler.sweep.findings import Findings
     from vlaprof.profiler.sweep.page import render_page
     from vlaprof.profiler.sweep.running import run_sweep
@@ -53,7 +53,12 @@ def sweep(
     if as_json:
         print(findings.model_dump_json(indent=1))
     else:
-        terminal.show_rows(words.rows(findings))
+        choice, *caveats = words.choice(findings)
+        terminal.say(choice, "bold")
+        for caveat in caveats:
+            terminal.show(terminal.plain(caveat))
+        terminal.say("")
+        terminal.show_rows(table.rows(findings))
         terminal.say("")
         for remark in words.remarks(findings):
             terminal.show(terminal.plain(remark))

@@ -18,7 +18,7 @@ def print_scorecard(card: Scorecard) -> None:
     for rows in _tables(card):
         terminal.show_rows(rows)
         terminal.say("")
-    for remark in layout.remarks(card):
+    for remark in _sentences(card):
         terminal.show(terminal.plain(remark))
     owed = layout.owed(card)
     if owed:
@@ -36,7 +36,7 @@ def scorecard_markdown(card: Scorecard) -> str:
         blocks += ["### Left out", markdown_list(items)]
     blocks += ["### Scores", markdown_text(_basis(card))]
     blocks += [markdown_table(rows) for rows in _tables(card)]
-    blocks += [markdown_text(remark) for remark in layout.remarks(card)]
+    blocks += [markdown_text(remark) for remark in _sentences(card)]
     owed_lines = []
     for name, missing, command in layout.owed(card):
         line = "- " + markdown_text(f"Unit {name}: {missing}")
@@ -52,6 +52,14 @@ def _basis(card: Scorecard) -> str:
     return layout.basis(card) if card.units else "No unit passes the screen."
 
 
+def _sentences(card: Scorecard) -> list[str]:
+    return [*layout.leads(card), *layout.warnings(card), *layout.remarks(card)]
+
+
 def _tables(card: Scorecard) -> list[list[list[str]]]:
     """Those that have more than a heading."""
-    return [rows for rows in (layout.scores(card), layout.success_rates(card)) if len(rows) > 1]
+    tables = [layout.scores(card), layout.intervals(card)]
+    if any(unit.record_id for unit in card.units):
+        tables.append(layout.costs(card))
+    tables.append(layout.success_rates(card))
+    return [rows for rows in tables if len(rows) > 1]

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from vlaprof.common.folders import expand_home
+from vlaprof.profiler.scorecard.intervals import Bounds, Term, interval_of_sum
 from vlaprof.profiler.scorecard.units import SCENES, Unit
 from vlaprof.profiler.success.rates import judge_files
 from vlaprof.profiler.success.reading import CALVIN_CHAIN
@@ -26,6 +27,8 @@ class Scene(BaseModel):
 class Capability:
     scenes: dict[str, Scene] = field(default_factory=dict)
     percent: float | None = None
+    interval: Bounds | None = None
+    """At 95% confidence."""
     coverage: float = 0
     """The share of what P needs that is measured."""
     owed: str = ""
@@ -46,14 +49,14 @@ def capability_of(unit: Unit, folder: Path) -> Capability:
         return Capability(owed=f"More episodes: the {found.episodes} in its results are a functional check.")
     if found.successes is None:
         return Capability(owed="A `time` for its results, whose repeated episodes disagree.")
-    if found.chain and found.chain.at_least_pct:
-        return _of_chains(found.chain.at_least_pct, benchmark)
+    if found.chain and found.chain.at_least_pct and found.chain.at_least_wilson95:
+        return _of_chains(found.chain.at_least_pct, found.chain.at_least_wilson95, benchmark)
 
     rates = found.by.get("scene") or {"all": found}
     scenes = {name.title(): _scene_of(rate) for name, rate in rates.items()}
     if benchmark.startswith(ROBOTWIN.casefold()):
         return replace(_of_two_scenes(scenes), note=_note_on(found))
-    return Capability(scenes, percent=found.macro_pct, coverage=1, note=_note_on(found))
+    return Capability(scenes, percent=found.macro_pct, interval=found.macro_wilson95, coverage=1, note=_note_on(found))
 
 
 def _counted_scenes(unit: Unit) -> dict[str, Scene]:
@@ -81,10 +84,12 @@ def _of_two_scenes(scenes: dict[str, Scene]) -> Capability:
     lacking = [name for name in names if name not in scenes]
     if lacking:
         return Capability(scenes, coverage=1 - len(lacking) / len(names), owed=f"{' and '.join(lacking)} episodes.")
-    return Capability(scenes, percent=math.fsum(scenes[name].pct for name in names) / len(names), coverage=1)
+    percent = math.fsum(scenes[name].pct for name in names) / len(names)
+    interval = interval_of_sum([Term(1 / len(names), scenes[name].pct, scenes[name].wilson95) for name in names])
+    return Capability(scenes, percent=percent, interval=interval, coverage=1)
 
 
-def _of_chains(at_least_pct: list[float], benchmark: str) -> Capability:
+def _of_chains(at_least_pct: list[float], intervals: list[Bounds], benchmark: str) -> Capability:
     """P is the mean length of the chains, as a percentage of a whole one."""
     if "calvin" in benchmark:
         full_length = max(CALVIN_CHAIN, len(at_least_pct))
@@ -92,7 +97,9 @@ def _of_chains(at_least_pct: list[float], benchmark: str) -> Capability:
         full_length = len(at_least_pct)
     else:
         return Capability(owed="A chain that got to its end, to show how many tasks one has.")
-    return Capability(percent=math.fsum(at_least_pct) / full_length, coverage=1)
+    # The shares come from the same chains and move together, so their errors add up in full.
+    low, high = (math.fsum(ends) / full_length for ends in zip(*intervals, strict=True))
+    return Capability(percent=math.fsum(at_least_pct) / full_length, interval=(low, high), coverage=1)
 
 
 def _note_on(found: Success) -> str | None:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from vlaprof.common.errors import InputError
 from vlaprof.common.validation import suggest
 from vlaprof.profiler.scorecard.deployment import Pick, find_deployments
+from vlaprof.profiler.scorecard.leads import Lead, find_leads
 from vlaprof.profiler.scorecard.scores import ScoredUnit, score_unit
 from vlaprof.profiler.scorecard.units import Table, check_profile
 
@@ -44,7 +45,7 @@ class Screen:
         yield from _require_at_most("max_h200_hours", self.max_h200_hours, "H200 time", unit.gpu_hours)
         yield from _require_at_least("min_p", self.min_p, "P", unit.scores["P"])
         yield from _require_at_most("max_p95_ms", self.max_p95_ms, "L95", unit.latency_p95_ms)
-        yield from _require_at_most("max_memory_gib", self.max_memory_gib, "M", unit.peak_memory_gib)
+        yield from _require_to_fit(self.max_memory_gib, unit)
         yield from _require_at_least("min_d", self.min_d, "D", unit.scores["D"])
 
 
@@ -57,6 +58,15 @@ def _require_interface(wanted: str, interface: str | None) -> Iterator[Reason]:
 
 def _letters_and_digits(text: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _require_to_fit(limit_gib: float | None, unit: ScoredUnit) -> Iterator[Reason]:
+    """As a run's budget does, so that a unit that cannot be loaded does not pass."""
+    reasons = list(_require_at_most("max_memory_gib", limit_gib, "M", unit.peak_memory_gib))
+    if reasons:
+        yield from reasons
+    else:
+        yield from _require_at_most("max_memory_gib", limit_gib, "the memory to load it", unit.limited_memory_gib)
 
 
 def _require_at_most(key: str, limit: float | None, title: str, value: float | None) -> Iterator[Reason]:
@@ -90,6 +100,7 @@ class Scorecard(BaseModel):
     """Those that pass the screen, in the table's order."""
     left_out: list[LeftOut]
     profiles: dict[str, tuple[float, ...]]
+    leads: list[Lead]
     deployment_basis: dict[str, str] | None
     p_groups: dict[str, str]
     gates: list[str]
@@ -132,6 +143,7 @@ def make_scorecard(table: Table, records: Path | None, pick: Pick, screen: Scree
         units=kept,
         left_out=left_out,
         profiles=dict(table.profiles),
+        leads=find_leads(kept, table.profiles),
         deployment_basis=deployments.basis._asdict() if deployments.basis else None,
         p_groups=groups,
         gates=_gates(scored, screen),

@@ -40,6 +40,15 @@ def _row_of(unit: ScoredUnit, card: Scorecard) -> dict[str, Any]:
         row["D_measured_on"] = ", ".join(card.deployment_basis.values())
     row["owed"] = layout.what_is_missing(unit)
     row["left_out"] = layout.why_left_out(unit) if isinstance(unit, LeftOut) else ""
+    row["memory_needed_gib"] = unit.memory_needed_gib
+    intervals = {
+        "latency_p95_ms": unit.latency_p95_interval_ms,
+        **unit.score_intervals,
+        **{f"total_{name}": interval for name, interval in unit.total_intervals.items()},
+    }
+    for name, interval in intervals.items():
+        row[f"{name}_low"], row[f"{name}_high"] = interval or (None, None)
+    row["record_warnings"] = " ".join(unit.record_warnings)
     return row
 
 

@@ -1,30 +1,22 @@
 """A scorecard as rows and sentences, for the terminal, Markdown and the web page."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from vlaprof.profiler.record.figures import number
+from vlaprof.profiler.record.figures import number, span
+from vlaprof.profiler.report.phrases import listed
 from vlaprof.profiler.scorecard.capability import Scene
 from vlaprof.profiler.scorecard.card import LeftOut, Scorecard
 from vlaprof.profiler.scorecard.deployment import Basis
+from vlaprof.profiler.scorecard.intervals import Bounds
+from vlaprof.profiler.scorecard.leads import LEAST_LEAD_POINTS, Lead
 from vlaprof.profiler.scorecard.scores import ScoredUnit
 from vlaprof.profiler.scorecard.units import DIMENSIONS
 
 Rows = list[list[str]]
 _MOST_SCENES = 6
-_LEAST_LEAD_POINTS = 0.05
+_MOST_CLOSE_UNITS_NAMED = 6
 _MEANINGS = {"P": "capability", "T": "training cost", "D": "deployment", "V": "research value", "R": "evidence"}
-
-
-@dataclass(frozen=True)
-class Leader:
-    """The unit with the best total for a profile, in a group whose totals can be compared."""
-
-    profile: str
-    unit: ScoredUnit
-    sentence: str
 
 
 class Owed(NamedTuple):
@@ -78,11 +70,29 @@ def _success_rate(scene: Scene | None) -> str:
     return f"{scene.pct:.1f} ({low:.1f} to {high:.1f})"
 
 
-def costs(card: Scorecard) -> Rows:
-    rows = [["Unit", "L95, ms", "M, GiB", "W, GB", "H200 hours"]]
+def intervals(card: Scorecard) -> Rows:
+    """Only the units whose D or total has one. The success rates have the intervals behind P."""
+    rows = [["95% intervals", "P", "D", *card.profiles]]
     for unit in card.units:
-        figures = (unit.latency_p95_ms, unit.peak_memory_gib, unit.checkpoint_gb, unit.gpu_hours)
-        rows.append([unit.id, *map(number, figures)])
+        bounds = [unit.score_intervals["D"], *unit.total_intervals.values()]
+        if any(bounds):
+            rows.append([unit.id, *map(_between, [unit.score_intervals["P"], *bounds])])
+    return rows
+
+
+def _between(bounds: Bounds | None) -> str:
+    if bounds is None:
+        return "–"
+    low, high = bounds
+    return f"{low:.1f} to {high:.1f}"
+
+
+def costs(card: Scorecard) -> Rows:
+    rows = [["Unit", "L95, ms", "95% interval", "M, GiB", "with loading, GiB", "W, GB", "H200 hours"]]
+    for unit in card.units:
+        interval = span(unit.latency_p95_interval_ms) if unit.latency_p95_ms else "–"
+        figures = (unit.peak_memory_gib, unit.memory_needed_gib, unit.checkpoint_gb, unit.gpu_hours)
+        rows.append([unit.id, number(unit.latency_p95_ms), interval, *map(number, figures)])
     return rows
 
 
@@ -93,30 +103,26 @@ def weights(card: Scorecard) -> Rows:
     return rows
 
 
-def leaders(card: Scorecard) -> Iterator[Leader]:
-    for profile, shares in card.profiles.items():
-        weight_of = dict(zip(DIMENSIONS, shares, strict=True))
-        groups = _ranked_groups(card, profile, weighs_p=weight_of["P"] > 0)
-        for group, (first, *others) in groups.items():
-            where = f"For {profile}"
-            if len(groups) > 1:
-                where += f" in group {group}"
-            if others:
-                result = _against_the_second(first, others[0], weight_of)
-            else:
-                result = f"only {first.label} has a total"
-            yield Leader(profile, first, f"{where}, {result}.")
+def leads(card: Scorecard) -> Iterator[str]:
+    unit_of_id = {unit.id: unit for unit in card.units}
+    for lead in card.leads:
+        where = f"For {lead.profile}"
+        if sum(1 for other in card.leads if other.profile == lead.profile) > 1:
+            where += f" in group {lead.group}"
+        yield f"{where}, {_describe_lead(lead, unit_of_id, card.profiles[lead.profile])}."
 
 
-def _ranked_groups(card: Scorecard, profile: str, *, weighs_p: bool) -> dict[str | None, list[ScoredUnit]]:
-    """The units that have a total, with the best first. Totals that include P compare only within a group."""
-    groups: dict[str | None, list[ScoredUnit]] = defaultdict(list)
-    for unit in card.units:
-        if unit.total[profile] is not None:
-            groups[unit.p_group if weighs_p else None].append(unit)
-    for units in groups.values():
-        units.sort(key=lambda unit: unit.total[profile] or 0, reverse=True)
-    return groups
+def _describe_lead(lead: Lead, unit_of_id: dict[str, ScoredUnit], shares: tuple[float, ...]) -> str:
+    first = unit_of_id[lead.highest]
+    if lead.second is None:
+        return f"only {first.label} has a total"
+    if lead.is_clear:
+        return _against_the_second(first, unit_of_id[lead.second], dict(zip(DIMENSIONS, shares, strict=True)))
+    close = [first.label, *(unit_of_id[each].label for each in lead.too_close_to_tell)]
+    named = close[:_MOST_CLOSE_UNITS_NAMED]
+    if len(close) > len(named):
+        named.append(f"{len(close) - len(named)} more")
+    return f"no unit leads: {listed(named)} are too close to tell apart"
 
 
 def _against_the_second(first: ScoredUnit, second: ScoredUnit, weight_of: dict[str, float]) -> str:
@@ -125,8 +131,6 @@ def _against_the_second(first: ScoredUnit, second: ScoredUnit, weight_of: dict[s
         # Both have a total, so a score can be absent only where its weight is 0.
         lead_by_dimension[letter] = weight * ((first.scores[letter] or 0) - (second.scores[letter] or 0))
     lead = sum(lead_by_dimension.values())
-    if lead < _LEAST_LEAD_POINTS:
-        return f"{first.label} ties with {second.label}"
     letter = max(lead_by_dimension, key=lambda each: lead_by_dimension[each])
     return (
         f"{first.label} leads {second.label} by {lead:.1f} points, most of all on {_MEANINGS[letter]} "
@@ -134,9 +138,16 @@ def _against_the_second(first: ScoredUnit, second: ScoredUnit, weight_of: dict[s
     )
 
 
+def warnings(card: Scorecard) -> Iterator[str]:
+    """Of the units that are left out too, since a doubtful figure may be what left them out."""
+    for unit in (*card.units, *card.left_out):
+        for warning in unit.record_warnings:
+            yield f"The record of {unit.id} has a warning. {warning}"
+
+
 def remarks(card: Scorecard) -> Iterator[str]:
-    for leader in leaders(card):
-        yield leader.sentence
+    if any(lead.second for lead in card.leads):
+        yield f"A lead counts if it is {LEAST_LEAD_POINTS} point or more, and beyond the 95% uncertainty of P and D."
     if len(card.p_groups) > 1:
         groups = "; ".join(f"{name}: {text}" for name, text in card.p_groups.items())
         yield f"Units of different groups are not comparable on P, or on totals. {groups}."

@@ -38,6 +38,8 @@ def to_html(card: Scorecard) -> str:
         card=card,
         layout=layout,
         scores=_with_labels(card, _with_stars(card, layout.scores(card))),
+        totals=[layout.total_heading(profile) for profile in card.profiles],
+        intervals=_with_labels(card, layout.intervals(card)),
         costs=_with_labels(card, layout.costs(card)),
         success_rates=_with_labels(card, layout.success_rates(card)),
         plots=[
@@ -48,13 +50,14 @@ def to_html(card: Scorecard) -> str:
 
 
 def _with_stars(card: Scorecard, table: layout.Rows) -> layout.Rows:
-    """A star marks each leader's total."""
+    """A star marks the total of a unit whose lead is clear."""
     headings, *rows = table
     row_of_unit = {row[0]: list(row) for row in rows}
-    for leader in layout.leaders(card):
-        row = row_of_unit[leader.unit.id]
-        column = headings.index(layout.total_heading(leader.profile))
-        row[column] = f"★ {row[column]}"
+    for lead in card.leads:
+        if lead.is_clear:
+            row = row_of_unit[lead.highest]
+            column = headings.index(layout.total_heading(lead.profile))
+            row[column] = f"★ {row[column]}"
     return [headings, *row_of_unit.values()]
 
 

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from vlaprof.profiler.record.budgets import budgeted_value
 from vlaprof.profiler.record.record import Record
+from vlaprof.profiler.record.schema import Interval
 from vlaprof.profiler.record.scoring import FIGURES, Figure
 from vlaprof.profiler.report import words
 from vlaprof.profiler.scorecard.capability import ROBOTWIN, Capability, Scene, capability_of
 from vlaprof.profiler.scorecard.families import measuring_command, workload_difference
+from vlaprof.profiler.scorecard.intervals import Bounds, Term, interval_of_sum
 from vlaprof.profiler.scorecard.units import DIMENSIONS, SCENES, Table, Unit
 
 _SUBSCORES: dict[Figure, str] = {"weights_gb": "D_weight", "peak_memory_gib": "D_memory", "latency_p95_ms": "D_latency"}
@@ -29,8 +32,14 @@ class ScoredUnit(BaseModel):
     gpu_hours: float | None
     checkpoint_gb: float | None
     peak_memory_gib: float | None
+    memory_needed_gib: float | None
+    """The larger of M and what loading needs. Null if loading was not seen."""
+    limited_memory_gib: float | None = Field(exclude=True)
+    """What a run's budget on memory would be held against."""
     latency_p95_ms: float | None
+    latency_p95_interval_ms: Interval
     record_id: str | None
+    record_warnings: list[str]
     workload: str | None
     """That of its record."""
     other_workload: str | None
@@ -39,9 +48,12 @@ class ScoredUnit(BaseModel):
     value_flags: list[int] | None
     evidence_flags: list[int] | None
     scores: dict[str, float | None]
+    score_intervals: dict[str, Bounds | None]
+    """For P and D, at 95% confidence. The other scores are stated, and not sampled."""
     subscores: dict[str, float | None]
     dimension_coverage: dict[str, float]
     total: dict[str, float | None]
+    total_intervals: dict[str, Bounds | None]
     coverage: dict[str, float]
     missing: dict[str, str]
     """What is owed, by dimension."""
@@ -61,6 +73,7 @@ def score_unit(unit: Unit, table: Table, record: Record | None, why_no_record: s
         "V": _percent_set(unit.value_flags),
         "R": _percent_set(unit.evidence_flags),
     }
+    intervals = {"P": capability.interval, "D": _d_interval(record, figures, table)}
     covered = _dimension_coverage(scores, capability, figures, table)
     owed = _owed(capability, figures, why_no_record)
     return ScoredUnit(
@@ -77,16 +90,22 @@ def score_unit(unit: Unit, table: Table, record: Record | None, why_no_record: s
         checkpoint_gb=figures["weights_gb"],
         peak_memory_gib=figures["peak_memory_gib"],
         latency_p95_ms=figures["latency_p95_ms"],
+        memory_needed_gib=record.summary.memory_needed_gib if record else None,
+        limited_memory_gib=budgeted_value("max_memory_gib", record.summary) if record else None,
+        latency_p95_interval_ms=record.summary.latency_p95_interval_ms if record else (None, None),
         record_id=record.id if record else None,
+        record_warnings=_warnings(record) if record else [],
         workload=words.workload(record) if record else None,
         other_workload=workload_difference(unit, record.protocol) if record else None,
         scenes=capability.scenes,
         value_flags=unit.value_flags,
         evidence_flags=unit.evidence_flags,
         scores=scores,
+        score_intervals=intervals,
         subscores=_subscores(capability, figures, table),
         dimension_coverage=covered,
         total={name: _total(weights, scores) for name, weights in table.profiles.items()},
+        total_intervals={name: _total_interval(weights, scores, intervals) for name, weights in table.profiles.items()},
         coverage={name: _coverage(weights, covered) for name, weights in table.profiles.items()},
         missing={letter: text for letter, text in owed.items() if scores[letter] is None},
         command=None if record else measuring_command(unit, out),
@@ -97,6 +116,25 @@ def _figures(unit: Unit, record: Record | None) -> _Figures:
     if record is None:
         return {"weights_gb": unit.weights_gb, "peak_memory_gib": None, "latency_p95_ms": None}
     return {figure: getattr(record.summary, figure) for figure in FIGURES}
+
+
+def _warnings(record: Record) -> list[str]:
+    warnings = [f"{check.name}: {check.message()}" for check in record.checks if check.status in ("warn", "fail")]
+    if "memory_needed_gib" in record.summary.missing:
+        warnings.append(f"What loading needs is unknown. {record.summary.why_missing('memory_needed_gib')}")
+    return warnings
+
+
+def _d_interval(record: Record | None, figures: _Figures, table: Table) -> Bounds | None:
+    """Under the table's anchors. Where L95 has no bound, the anchor that it could reach is one for its score."""
+    if record is None:
+        return None
+    fastest_ms, slowest_ms = record.summary.latency_p95_interval_ms
+    low = table.scoring.d_score(figures | {"latency_p95_ms": slowest_ms or math.inf})
+    high = table.scoring.d_score(figures | {"latency_p95_ms": fastest_ms or 0})
+    if low is None or high is None:
+        return None
+    return low, high
 
 
 def _percent_set(flags: list[int] | None) -> float | None:
@@ -138,6 +176,20 @@ def _total(weights: tuple[float, ...], scores: Mapping[str, float | None]) -> fl
             return None
         terms.append(weight * score)
     return math.fsum(terms)
+
+
+def _total_interval(
+    weights: tuple[float, ...], scores: Mapping[str, float | None], intervals: Mapping[str, Bounds | None]
+) -> Bounds | None:
+    terms = []
+    for letter, weight in zip(DIMENSIONS, weights, strict=True):
+        if weight == 0:
+            continue
+        score = scores[letter]
+        if score is None:
+            return None
+        terms.append(Term(weight, score, intervals.get(letter) or (score, score)))
+    return interval_of_sum(terms)
 
 
 def _coverage(weights: tuple[float, ...], covered: Mapping[str, float]) -> float:

@@ -33,6 +33,10 @@ class Axis:
     def find_label(self, value_or_label: Any) -> str | None:
         if value_or_label in self.values:
             return self.labels[self.values.index(value_or_label)]
+        if isinstance(value_or_label, Blank):
+            for value, label in zip(self.values, self.labels, strict=True):
+                if isinstance(value, Blank):
+                    return label
         if value_or_label in self.labels:
             return str(value_or_label)
         return None
@@ -69,7 +73,11 @@ def _read_values(key: str, written: Any, file: Path) -> list[Any]:
             values.append(precision_name(value))
         else:
             values.append(value)
-    distinct = {str(value): value for value in values}
+    distinct: dict[str, Any] = {}
+    for value in values:
+        # `none`, `null` and `~` all ask for the default, except of an option.
+        is_the_default = isinstance(value, Blank) and not key.startswith(OPTION_PREFIX)
+        distinct.setdefault("none" if is_the_default else str(value), value)
     return list(distinct.values())
 
 
@@ -103,7 +111,11 @@ def _matching_paths(pattern: str, file: Path) -> list[str]:
 
 
 def _published(key: str, value: Any, redactor: Redactor) -> str:
-    text = " + ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, dict):
+        return ",".join(f"{name}={_published(name, item, redactor)}" for name, item in value.items()) or "{}"
+    text = str(value)
+    if isinstance(value, list) and value:
+        text = " + ".join(map(str, value))
     # With its key, since the key is what marks a value as a secret.
     (published,) = redactor.publish({key: text}).values()
     return str(published)

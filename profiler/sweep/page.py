@@ -1,134 +1,83 @@
 """A sweep's HTML report."""
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from markupsafe import Markup
-from matplotlib.axes import Axes
-
-from vlaprof.profiler.measure.order import limits_of
-from vlaprof.profiler.record.figures import L95, Headline, M
-from vlaprof.profiler.report import charts
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.html import template_environment
-from vlaprof.profiler.sweep import words
+from vlaprof.profiler.report.phrases import capitalised
+from vlaprof.profiler.sweep import table, words
 from vlaprof.profiler.sweep.cells import Outcome, Sweep
-from vlaprof.profiler.sweep.findings import CellResult, Findings
+from vlaprof.profiler.sweep.findings import Findings
+from vlaprof.profiler.sweep.plots import plots
+from vlaprof.profiler.sweep.results import CellResult, record_as_asked
 
 # Each record's charts take about a second to draw.
 _MOST_RECORDS_IN_FULL = 24
-_MOST_NAMED_LINES = 9
-_MOST_NAMED_POINTS = 18
-_MOST_TICKS = 10
-_LONGEST_NAME = 24
-_LONGEST_TICK_NAME = 18
-_CHART_HEIGHT_IN = 3.2
+
+
+@dataclass(frozen=True)
+class _ShownCell:
+    result: CellResult
+    is_the_choice: bool
+    roles: list[str]
+    verdict: str
+    tone: str
+    figures: dict[str, str]
+    record: Record | None
+    heading: str
+    notes: list[str]
 
 
 def render_page(sweep: Sweep, outcomes: Sequence[Outcome], findings: Findings) -> str:
-    records = []
+    columns = table.figure_columns(findings.cells)
+    cells = []
     for outcome, result in zip(outcomes, findings.cells, strict=True):
-        if outcome.record:
-            # A reused record was sealed under an earlier run's budgets, and the page must show one verdict.
-            records.append(outcome.record.changed(budgets=result.budgets))
-    plots = [_trade_off_plot(findings), _figure_plot(sweep, findings, L95), _figure_plot(sweep, findings, M)]
+        record = record_as_asked(outcome)
+        roles = table.roles(result, findings)
+        verdict = table.verdict(result)
+        standing = ["ruled out"] if result.ruled_out_by else []
+        shown = _ShownCell(
+            result=result,
+            is_the_choice=result.label == findings.fastest,
+            roles=roles,
+            verdict=verdict,
+            tone=table.tone(result),
+            figures={heading: text_of(result) for heading, text_of in columns.items()},
+            record=record,
+            heading=capitalised("; ".join(part for part in (*roles, *standing, verdict) if part) or "measured"),
+            notes=[*words.about_the_actions(result, findings.max_action_error), *_about_reuse(outcome, record)],
+        )
+        cells.append(shown)
     template = template_environment(Path(__file__).with_name("templates")).get_template("sweep.html")
     return template.render(
         name=sweep.name,
-        cells=findings.cells,
-        rows=words.rows(findings),
-        tones=[_tone(cell) for cell in findings.cells],
+        choice=words.choice(findings),
+        choice_tone=_tone_of_the_choice(findings),
+        headings=list(columns),
+        cells=cells,
         remarks=words.remarks(findings),
-        plots=[plot for plot in plots if plot],
-        records=records,
-        has_charts=len(records) <= _MOST_RECORDS_IN_FULL,
+        plots=plots(sweep, findings),
+        has_charts=sum(1 for cell in cells if cell.record) <= _MOST_RECORDS_IN_FULL,
     )
 
 
-def _tone(cell: CellResult) -> str:
-    """The CSS class that colours the cell's verdict."""
-    if cell.fault or cell.failed_checks or cell.meets_budgets is False or cell.within_action_error is False:
+def _tone_of_the_choice(findings: Findings) -> str:
+    if findings.choice is None:
         return "fail"
-    if cell.checks_not_passed:
+    if findings.too_close_to_tell:
         return "warn"
-    return "pass"
+    return table.tone(findings.choice)
 
 
-def _trade_off_plot(findings: Findings) -> Markup | None:
-    """L95 against the actions' difference from the reference."""
-    points = {}
-    resampling_rmses = []
-    for cell in findings.cells:
-        if cell.action_difference and cell.latency_p95_ms:
-            points[cell.label] = (cell.action_difference.rmse, cell.latency_p95_ms)
-            resampling_rmses.append(cell.action_difference.resampling_rmse)
-    if not points:
-        return None
-
-    def draw(axes: Axes) -> None:
-        for label, point in points.items():
-            axes.plot(*point, "o", color=charts.ORANGE if label == findings.fastest else charts.BLUE)
-        if findings.max_action_error:
-            axes.axvline(findings.max_action_error, color=charts.GREY, linestyle="--", linewidth=1, label="limit")
-        if resampling_rmses[0]:
-            axes.axvline(resampling_rmses[0], color=charts.GREY, linestyle=":", linewidth=1, label="another seed")
-        axes.margins(x=0.2)
-        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-        if len(points) <= _MOST_NAMED_POINTS:
-            names = [(point, label.removeprefix("variant=")[-_LONGEST_NAME:]) for label, point in points.items()]
-            charts.name_points(axes, names)
-
-    return charts.chart(draw, "action RMSE from the reference", L95.heading, height_in=_CHART_HEIGHT_IN)
-
-
-def _figure_plot(sweep: Sweep, findings: Findings, headline: Headline) -> Markup | None:
-    """The figure against one setting. Each combination of the other settings makes a line."""
-    cells = findings.cells
-    if not cells[0].values or not any(cell.summary and headline.value(cell.summary) for cell in cells):
-        return None
-    x_key = _x_axis_key(cells)
-    x_labels = _labels_of(cells, x_key)
-    is_numeric = x_key == "steps" and all(label.isdecimal() for label in x_labels)
-
-    lines: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for cell in cells:
-        line_name = " ".join(label[-_LONGEST_NAME:] for key, label in cell.values.items() if key != x_key)
-        x = float(cell.values[x_key]) if is_numeric else x_labels.index(cell.values[x_key])
-        value = headline.value(cell.summary) if cell.summary else None
-        # A cell without the figure breaks the line.
-        lines[line_name].append((x, value or math.nan))
-    budget = _shared_budget(sweep, headline)
-
-    def draw(axes: Axes) -> None:
-        for name, points in lines.items():
-            xs, ys = zip(*sorted(points), strict=True)
-            axes.plot(xs, ys, "o-", markersize=4, label=name if len(lines) <= _MOST_NAMED_LINES else "")
-        if not is_numeric:
-            ticks = range(0, len(x_labels), math.ceil(len(x_labels) / _MOST_TICKS))
-            axes.set_xticks(ticks, [x_labels[tick][-_LONGEST_TICK_NAME:] for tick in ticks], rotation=30, ha="right")
-        if budget:
-            axes.axhline(budget, color=charts.GREY, linestyle="--", linewidth=1, label="budget")
-        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
-
-    return charts.chart(draw, x_key, headline.heading, height_in=_CHART_HEIGHT_IN)
-
-
-def _x_axis_key(cells: Sequence[CellResult]) -> str:
-    """The steps if they vary, and otherwise the setting with the most values."""
-    counts = {key: len(_labels_of(cells, key)) for key in cells[0].values}
-    if counts.get("steps", 0) > 1:
-        return "steps"
-    return max(counts, key=lambda key: counts[key])
-
-
-def _labels_of(cells: Sequence[CellResult], key: str) -> list[str]:
-    return list(dict.fromkeys(cell.values[key] for cell in cells))
-
-
-def _shared_budget(sweep: Sweep, headline: Headline) -> float | None:
-    """None unless every cell has the same budget for the figure."""
-    assert headline.budget
-    limits = {limits_of(cell.spec).get(headline.budget) for cell in sweep.cells}
-    limit = limits.pop() if len(limits) == 1 else None
-    return None if limit is None else float(limit)
+def _about_reuse(outcome: Outcome, shown: Record | None) -> list[str]:
+    if not outcome.is_reused or outcome.record is None or shown is None:
+        return []
+    sentences = ["An earlier run measured this cell."]
+    if shown.command != outcome.record.command:
+        sentences.append(
+            "The name, the budgets and the command here are today's. "
+            f"The record's file keeps that run's, under the name “{outcome.record.name}”."
+        )
+    return [" ".join(sentences)]

@@ -7,6 +7,7 @@ from statistics import linear_regression
 from pydantic import BaseModel
 
 from vlaprof.profiler.record.figures import number
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.sweep.cells import Outcome
 
@@ -26,7 +27,7 @@ class StepCost(BaseModel):
 
 
 def find_step_costs(outcomes: Sequence[Outcome]) -> list[StepCost]:
-    groups: dict[tuple[tuple[str, str], ...], dict[int, float]] = defaultdict(dict)
+    groups: dict[tuple[tuple[str, str], ...], dict[int, Record]] = defaultdict(dict)
     for outcome in outcomes:
         cell = outcome.cell
         if "steps" not in cell.values or cell.spec.steps is None:
@@ -34,8 +35,15 @@ def find_step_costs(outcomes: Sequence[Outcome]) -> list[StepCost]:
         if outcome.record is None or outcome.record.summary.latency_p95_ms is None:
             continue
         other_values = tuple((key, value) for key, value in cell.values.items() if key != "steps")
-        groups[other_values][cell.spec.steps] = percentile(outcome.record.samples.request_ms, 50)
-    return [_fit(dict(values), medians_ms) for values, medians_ms in groups.items() if len(medians_ms) > 1]
+        groups[other_values][cell.spec.steps] = outcome.record
+    return [_cost_of(dict(values), records) for values, records in groups.items() if len(records) > 1]
+
+
+def _cost_of(values: dict[str, str], record_by_steps: dict[int, Record]) -> StepCost:
+    if len({record.workload.robots for record in record_by_steps.values()}) > 1:
+        missing = "no cost a step, as the cells were timed with different numbers of robots."
+        return StepCost(values=values, points=len(record_by_steps), missing=missing)
+    return _fit(values, {steps: percentile(each.samples.request_ms, 50) for steps, each in record_by_steps.items()})
 
 
 def _fit(values: dict[str, str], median_ms_by_steps: dict[int, float]) -> StepCost:

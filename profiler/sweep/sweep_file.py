@@ -29,12 +29,16 @@ _MOST_LABELS_SHOWN = 8
 
 
 def read_sweep(file: Path, out: Path | None = None) -> Sweep:
-    settings = _as_settings(read_mapping(file, keep_blanks=True), file)
+    written = read_mapping(file, keep_blanks=True)
+    settings = _as_settings(written, file)
     matrix = settings.pop("matrix", {})
     out_in_the_file = settings.pop("out", "records")
     variants = settings.pop("variants", {})
     reference = settings.pop("reference", None)
     _validate_shapes(matrix, out_in_the_file, variants, file)
+    # A variant may well be named `none`, which YAML would take for no reference.
+    if reference is None and written.get("reference") and written["reference"] in variants:
+        reference = str(written["reference"])
 
     max_action_error = read_rules({"max_action_error": settings.pop("max_action_error", None)}).max_action_error
     if max_action_error is not None and reference is None:
@@ -92,6 +96,15 @@ def _as_settings(mapping: dict[str, Any], file: Path) -> dict[str, Any]:
     return settings
 
 
+def _as_overrides(mapping: dict[str, Any], file: Path) -> dict[str, Any]:
+    """Here `none` is kept, since it asks for the default in place of the top level's value."""
+    overrides = _as_settings(mapping, file)
+    for key, value in _with_normal_keys(mapping, file).items():
+        if isinstance(value, Blank) and value:
+            overrides[key] = value
+    return overrides
+
+
 def _as_map(written: Any) -> dict[str, Any]:
     return written if isinstance(written, dict) else {}
 
@@ -103,6 +116,9 @@ def _read_axes(
     if variants:
         varied[_VARIANT] = list(variants)
     varied |= varied_values(_with_normal_keys(matrix, file), settings, file)
+    for name in varied.get(_VARIANT, []):
+        if not isinstance(name, str) or name not in variants:
+            raise InputError(f"{file}: the matrix has the variant '{name}', which is not under variants.")
 
     cell_count = math.prod(len(values) for values in varied.values())
     if cell_count > MOST_CELLS:
@@ -134,7 +150,7 @@ def _make_cells(axes: dict[str, Axis], variants: dict[str, Any], settings: dict[
             values[key] = axes[key].values[index]
             labels[key] = axes[key].labels[index]
         variant_name = values.pop(_VARIANT, None)
-        variant = _as_settings(_as_map(variants.get(variant_name)), file)
+        variant = _as_overrides(_as_map(variants.get(variant_name)), file)
         in_both = variant.keys() & values.keys()
         if in_both:
             raise InputError(f"{file}: {min(in_both)} is both in a variant and in the matrix. Keep it in one of them.")
@@ -157,13 +173,18 @@ def _cell_spec(shared: dict[str, Any], own: dict[str, Any], folder: Path) -> Spe
         # In the matrix, `none` stands for a setting's default.
         elif not isinstance(value, Blank):
             values[key] = value
-    if isinstance(shared.get("options"), dict) and isinstance(own.get("options"), dict):
-        values["options"] = shared["options"] | own["options"]
+    if isinstance(values.get("protocol"), dict):
+        values["protocol"] = without_blanks(values["protocol"])
     if isinstance(values.get("settings"), str):
         values["settings"] = folder / expand_home(values["settings"])
 
     spec = read_spec(values)
-    spec = spec.with_values(options=spec.options | dotted_options)
+    options = spec.options
+    # A cell's options add to the top level's one by one, whether they are written as a map or as KEY=VALUE.
+    if "options" in shared and "options" in own and not isinstance(own["options"], Blank):
+        shared_options = read_spec(values | {"options": shared["options"]}).options
+        options = shared_options | spec.with_values(options=own["options"]).options
+    spec = spec.with_values(options=options | dotted_options)
     if spec.launch:
         return spec.changed(launch=_fill_placeholders(spec.launch, spec))
     return spec
@@ -193,13 +214,16 @@ def _read_reference(written: Any, axes: dict[str, Axis], file: Path) -> dict[str
     if not isinstance(written, dict):
         raise _unknown_reference(written, axes, file)
     labels = {}
-    for key, value in _as_settings(written, file).items():
-        if key == "precision":
+    for key, value in _as_overrides(written, file).items():
+        if key == "precision" and isinstance(value, str):
             value = precision_name(value)
         label = axes[key].find_label(value) if key in axes else None
         if label is None:
             raise _unknown_reference(value, axes, file)
         labels[key] = label
+    # Every cell would be its own reference, and so pass any limit.
+    if not labels:
+        raise _unknown_reference(written, axes, file)
     return labels
 
 

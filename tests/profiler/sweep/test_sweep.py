@@ -12,7 +12,7 @@ from vlaprof.profiler.measure.weights.files import sha256
 from vlaprof.profiler.record.record import content_id
 from vlaprof.profiler.record.schema import RobotSearch
 from vlaprof.profiler.spec.run import Spec
-from vlaprof.profiler.sweep import words
+from vlaprof.profiler.sweep import table, words
 from vlaprof.profiler.sweep.cells import Cell, Outcome, Sweep
 from vlaprof.profiler.sweep.findings import Findings
 from vlaprof.profiler.sweep.page import render_page
@@ -221,7 +221,7 @@ def test_a_sweep_that_is_run_again_with_another_budget_has_one_verdict():
     for limit, verdict, stale in ((0.001, "misses M ≤ 0.001 GiB", "Within budget"), (9, "within budget", "is not met")):
         vlaprof("sweep", write(f"{BASE}max_memory_gib: {limit}"), "--keep-busy")
         page = Path("records/sweep.html").read_text()
-        assert f"{verdict}; warns of" in page and stale not in page and 'href="#record-' in page
+        assert f"{verdict}; warns of" in page and stale not in page and 'href="#cell-1' in page
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,7 @@ def test_the_reason_for_an_absent_figure_names_settings_by_their_keys():
 
 def test_an_unfinished_search_shows_no_number_of_robots():
     record = make_record([20] * 10, robot_search=RobotSearch(trials=[], finished=False))
-    headings, row = words.rows(findings_of([Outcome(Cell({}, Spec(policy="demo")), record)]))
+    headings, row = table.rows(findings_of([Outcome(Cell({}, Spec(policy="demo")), record)]))
     assert row[headings.index("robots served")] == "–"
 
 
