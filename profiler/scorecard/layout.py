@@ -140,9 +140,12 @@ def _against_the_second(first: ScoredUnit, second: ScoredUnit, weight_of: dict[s
 
 def warnings(card: Scorecard) -> Iterator[str]:
     """Of the units that are left out too, since a doubtful figure may be what left them out."""
+    ids_by_warning: dict[str, list[str]] = {}
     for unit in (*card.units, *card.left_out):
         for warning in unit.record_warnings:
-            yield f"The record of {unit.id} has a warning. {warning}"
+            ids_by_warning.setdefault(warning, []).append(unit.id)
+    for warning, unit_ids in ids_by_warning.items():
+        yield f"Warning for {listed(unit_ids)}. {warning}"
 
 
 def remarks(card: Scorecard) -> Iterator[str]:

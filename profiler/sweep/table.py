@@ -29,7 +29,9 @@ def rows(findings: Findings) -> list[list[str]]:
         figures = [text_of(cell) for text_of in columns.values()]
         notes = [*roles(cell, findings), verdict(cell)]
         table.append([*(cell.values.values() or ["only"]), *figures, "; ".join(note for note in notes if note)])
-    return table
+    # The terminal aligns columns to the right, which suits figures and not words.
+    width = max(len(row[-1]) for row in table)
+    return [[*row[:-1], row[-1].ljust(width)] for row in table]
 
 
 def figure_columns(cells: Sequence[CellResult]) -> dict[str, Callable[[CellResult], str]]:

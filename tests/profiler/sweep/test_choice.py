@@ -44,7 +44,7 @@ def judged(text, *records, **outcome):
 
 def row(findings, index):
     headings, *rows = table.rows(findings)
-    return dict(zip(headings, rows[index], strict=True))
+    return dict(zip(map(str.strip, headings), rows[index], strict=True))
 
 
 def taking(ms, **changes):
