@@ -16,7 +16,7 @@ from vlaprof.profiler.report.rule_changes import todays_rules_add
 _STYLES = {"pass": "green", "fail": "red", None: ""}
 _CHECKPOINT_VERDICTS = {
     "same": "These are the weights that were measured.",
-    "different": "These are not the files that were measured.",
+    "different": "These files are not the whole, unchanged checkpoint that was measured.",
     "unknown": "The record cannot tell whether these files were measured.",
 }
 _MOST_LINES = 10
