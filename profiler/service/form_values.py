@@ -1,41 +1,31 @@
 """From what was typed into the form to a job's request, and back."""
 
-import math
-import re
+from pathlib import Path
 from typing import Any
 
 from starlette.datastructures import FormData
 
 from vlaprof.common.errors import InputError
-from vlaprof.common.messages import message, setting_name
+from vlaprof.common.messages import message
 from vlaprof.common.privacy import REDACTED, Redactor
-from vlaprof.profiler.measure.order import limits_of
 from vlaprof.profiler.measure.policy_source import find_policy
-from vlaprof.profiler.measure.server import protocol_of
-from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
-from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END
 from vlaprof.profiler.service import job_form
 from vlaprof.profiler.service.job import JobRequest
+from vlaprof.profiler.service.job_lines import Pair, read_lines, write_lines
 from vlaprof.profiler.service.job_secrets import OPTION_PREFIX, option_pairs
+from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.spec.rules import RULE_SETTINGS, read_rules
 from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
 from vlaprof.profiler.spec.search import SEARCH_SETTINGS, Search
 from vlaprof.profiler.spec.setting import read_settings
+from vlaprof.profiler.spec.values import as_list
 
 FormValues = dict[str, list[str]]
 """The texts of each field, by its key."""
 
 _FIELDS_OF_PAIRS = ("options", "new_settings")
-_QUOTES = ('""', "''", "“”")
-_BETWEEN_PAIRS = re.compile(
-    r"""
-    [,\s]+
-    (?=[\w.-]+=)                        # The next KEY= follows,
-    (?=(?:[^"]*"[^"]*")*[^"]*$)         # outside double quotes,
-    (?!(?<=\w[ ])[^']*\w'(?:,|\s|$))    # and outside single quotes.
-    """,
-    re.VERBOSE,
-)
+_NONE = "none"
+"""In a field of NEW's weights, where an empty one means OLD's."""
 
 
 def values_of_form(form: FormData) -> FormValues:
@@ -48,120 +38,166 @@ def values_of_form(form: FormData) -> FormValues:
 
 def values_of_request(request: JobRequest) -> FormValues:
     given = request.model_dump(exclude_defaults=True, exclude={"new"})
+    given["checkpoint"], given["base"] = request.checkpoint[:1], request.checkpoint[1:]
+    given["options"] = write_lines(request.options.items())
     if request.new is not None:
         given |= _fields_of_new(request)
     # These have one field each, which takes them with commas between.
     for key in given.keys() & {"speedups", "try_steps"}:
-        given[key] = ",".join(map(str, given[key]))
-    return {key: _texts(value) for key, value in given.items() if value not in (None, "", [], {})}
+        given[key] = _as_typed(given[key])
+    in_the_forms_order = [key for key in job_form.labels() if given.get(key) not in (None, "", [])]
+    return {key: _texts(given[key]) for key in in_the_forms_order}
 
 
 def _fields_of_new(request: JobRequest) -> dict[str, Any]:
+    new = dict(request.new or {})
+    fields: dict[str, Any] = {"new_policy": new.pop("policy", None)}
+    if "checkpoint" in new:
+        weights = as_list(new.pop("checkpoint")) or [_NONE]
+        fields["new_checkpoint"] = weights[:1]
+        fields["new_base"] = weights[1:]
+        if not weights[1:] and _may_have_a_base(request):
+            fields["new_base"] = _NONE
+    options = new.pop("options", None)
+    pairs = options.items() if isinstance(options, dict) else option_pairs(options)
+    settings = {OPTION_PREFIX + name: value for name, value in pairs} | new
+    fields["new_settings"] = write_lines((key, _as_typed(value)) for key, value in settings.items())
     # A policy can be compared with itself. The form knows that it is a comparison only if NEW has some value.
-    new = dict(request.new or {"policy": request.policy})
-    policy = new.pop("policy", None)
-    checkpoint = new.pop("checkpoint", None)
-    options = {OPTION_PREFIX + name: value for name, value in option_pairs(new.pop("options", None))}
-    return {"new_policy": policy, "new_checkpoint": checkpoint, "new_settings": options | new}
+    if not any(fields.values()):
+        fields["new_policy"] = request.policy
+    return fields
+
+
+def _may_have_a_base(request: JobRequest) -> bool:
+    if _is_a_policy_file(request):
+        return len(request.checkpoint) > 1
+    return bool(request.checkpoint)
+
+
+def _is_a_policy_file(spec: Spec) -> bool:
+    return str(spec.policy).partition(":")[0].endswith(".py")
 
 
 def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        return ["\n".join(f"{key}={_quoted(str(each))}" for key, each in value.items())]
     items = value if isinstance(value, list) else [value]
-    return [f"{item:g}" if isinstance(item, float) else str(item) for item in items]
+    return [repr(item).removesuffix(".0") if isinstance(item, float) else _as_typed(item) for item in items]
 
 
-def _quoted(text: str) -> str:
-    """In quotes, if `_pairs` would otherwise split or trim it."""
-    if _BETWEEN_PAIRS.search(text) or text != text.strip(" ,\"'"):
-        return f'"{text}"'
-    return text
-
-
-def _pairs(texts: list[str]) -> list[str]:
-    """Each KEY=VALUE. People put one on each line, or several with commas between them, and quote some values."""
-    pairs = []
-    for line in "\n".join(texts).splitlines():
-        for typed in _BETWEEN_PAIRS.split(line.strip()):
-            if typed:
-                key, equals, value = typed.rstrip(", ").partition("=")
-                pairs.append(key.strip() + equals + _unquoted(value.strip()))
-    return pairs
-
-
-def _unquoted(value: str) -> str:
-    if len(value) > 1 and value[0] + value[-1] in _QUOTES:
-        return value[1:-1]
-    return value
+def _as_typed(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list):
+        return ",".join(map(str, value)) or _NONE
+    if isinstance(value, dict):
+        return ",".join(f"{key}={each}" for key, each in value.items())
+    return str(value)
 
 
 def values_without_secrets(values: FormValues) -> FormValues:
-    """For a form that is refused and shown again. A field that has no secret stays as it was typed."""
+    """For a form that is refused and shown again. A line that has no secret stays as it was typed."""
     public = dict(values)
     for key in _FIELDS_OF_PAIRS:
-        pairs = option_pairs(_pairs(values.get(key, [])))
-        redactor = Redactor(pairs)
-        public_pairs = redactor.publish(dict(pairs))
-        if any(REDACTED in value for value in public_pairs.values()):
-            public[key] = _texts(public_pairs)
+        lines = "\n".join(values.get(key, [])).split("\n")
+        redactor = Redactor(pair for line in lines for pair in _pairs_even_if_malformed(line))
+        public[key] = ["\n".join(_without_secrets(line, redactor) for line in lines)]
     return public
 
 
-def request_from(values: FormValues) -> JobRequest:
+def _pairs_even_if_malformed(line: str) -> list[Pair]:
+    try:
+        return read_lines(line, label="")
+    except InputError:
+        return option_pairs(line.strip())
+
+
+def _without_secrets(line: str, redactor: Redactor) -> str:
+    if "=" not in line:
+        return redactor.hide(line)
+    public = []
+    for key, value in _pairs_even_if_malformed(line):
+        public += redactor.publish({key: value}).items()
+    if not any(REDACTED in value for _, value in public):
+        return line
+    # Quotes would settle a line that was refused for being in doubt.
+    if len(public) == 1:
+        return "=".join(public[0])
+    return write_lines(public)
+
+
+def request_from(values: FormValues, policies: PolicyFolder | None = None) -> JobRequest:
+    """`policies` shows which of a LeRobot policy's checkpoints are its bases."""
     for texts in values.values():
         if any(REDACTED in text for text in texts):
             raise InputError(f"The service never shows a secret. Type it again in place of {REDACTED}.")
-    new = _new_side(values)
     known = job_form.labels()
     given: dict[str, Any] = {key: texts[0] for key, texts in values.items() if texts and key in known}
-    given["checkpoint"] = values.get("checkpoint", [])
-    given["options"] = _pairs(values.get("options", []))
+    given["policy"] = given.get("typed_policy") or given.get("policy")
+    if not given["policy"]:
+        raise InputError(message("Choose a {--policy}."))
+    given["checkpoint"] = [*values.get("checkpoint", []), *values.get("base", [])]
+    given["vary"] = values.get("vary", [])
+    given["options"] = _once_each(_lines_of(values, "options"), known["options"])
     spec = read_spec({key: value for key, value in given.items() if key in SETTINGS})
     rules = read_rules({key: value for key, value in given.items() if key in RULE_SETTINGS})
     settings = spec.model_dump(exclude_defaults=True) | rules.model_dump(exclude_defaults=True)
     search = read_settings(Search, {key: value for key, value in given.items() if key in SEARCH_SETTINGS})
     settings |= search.model_dump(exclude_defaults=True)
-    return JobRequest.model_validate(settings | {"new": new or None, "optimize": "optimize" in given})
+    new = _new_side(values, spec, policies)
+    return read_settings(JobRequest, settings | {"new": new or None, "optimize": "optimize" in given})
 
 
-def _new_side(values: FormValues) -> dict[str, str]:
-    new = {}
-    for pair in _pairs(values.get("new_settings", [])):
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise InputError("Write each of the NEW settings as KEY=VALUE.")
-        new[key] = value
+def _lines_of(values: FormValues, key: str) -> list[Pair]:
+    return read_lines("\n".join(values.get(key, [])), job_form.labels()[key])
+
+
+def _once_each(pairs: list[Pair], label: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise InputError(f"“{label}” gives {key} twice, with different values.")
+    return found
+
+
+def _new_side(values: FormValues, old: Spec, policies: PolicyFolder | None) -> dict[str, Any]:
+    pairs = [_with_the_usual_key(key, value) for key, value in _lines_of(values, "new_settings")]
     for key in ("policy", "checkpoint"):
-        texts = values.get(f"new_{key}")
-        if texts:
-            new[key] = texts[0]
+        pairs += [(key, text) for text in values.get(f"new_{key}", [])]
+    new: dict[str, Any] = {}
+    for key, value in _once_each(pairs, "NEW settings").items():
+        # An option may be empty. An empty setting takes its default, as an empty field does.
+        new[key] = value if value or key.startswith(OPTION_PREFIX) else None
+    if "checkpoint" in new or values.get("new_base"):
+        old_main, old_bases = _main_and_bases(old, values, policies)
+        main = [new["checkpoint"] or _NONE] if "checkpoint" in new else old_main
+        weights = [name for name in [*main, *(values.get("new_base") or old_bases)] if name != _NONE]
+        new["checkpoint"] = weights[0] if len(weights) == 1 else weights
     return new
 
 
-def validate_spec(spec: Spec) -> None:
-    """Refuses a job that is sure to fail, while its form is still open."""
-    find_policy(spec)
-    _validate_budgets(spec)
+def _with_the_usual_key(key: str, value: str) -> Pair:
+    """People write `options=ms=9` for `options.ms=9`, and a setting as its flag."""
+    setting, dot, name = key.partition(".")
+    setting = setting.removeprefix("--").replace("-", "_")
+    if setting not in ("option", "options"):
+        return setting + dot + name, value
+    if not dot:
+        name, equals, value = value.partition("=")
+        if not equals:
+            name = ""
+    if not name.strip():
+        raise InputError("In “NEW settings”, write an option of the policy's own as options.KEY=VALUE.")
+    return OPTION_PREFIX + (name if dot else name.strip()), value
 
 
-def _validate_budgets(spec: Spec) -> None:
-    least_requests = {"max_p95_ms": LEAST_SCORED_REQUESTS, "min_d": LEAST_SCORED_REQUESTS}
-    # Several launches may bound L95 by their spread, with fewer requests.
-    if (spec.launches or 1) == 1:
-        least_requests["must_keep_up"] = math.ceil(LEAST_FOR_UPPER_END)
-    requests = (protocol_of(spec).requests or LEAST_SCORED_REQUESTS) * (spec.launches or 1)
-    limits = limits_of(spec)
-    for budget, least in least_requests.items():
-        if budget in limits and requests < least and spec.robots != "auto":
-            raise InputError(
-                message(
-                    "{budget} needs {least} timed requests, and this job has {requests}. "
-                    "Raise {--requests}, or leave it empty.",
-                    budget=setting_name(budget),
-                    least=least,
-                    requests=requests,
-                )
-            )
-    if spec.min_d is not None and (spec.link or spec.robots not in (None, 1)):
-        raise InputError(message("{--min-d} cannot be met, since a run with {--robots} or a {--link} has no D."))
+def _main_and_bases(old: Spec, values: FormValues, policies: PolicyFolder | None) -> tuple[list[str], list[str]]:
+    """Of OLD's checkpoints. A LeRobot policy is weights itself, so its first checkpoint may be a base too."""
+    main = values.get("checkpoint", [])[:1]
+    bases = old.checkpoint[len(main) :]
+    if not main or policies is None or _is_a_policy_file(old):
+        return main, bases
+    confined = policies.confine(old)
+    if Path(find_policy(confined).named_as) == Path(confined.checkpoint[0]):
+        return main, bases
+    return [], list(old.checkpoint)

@@ -1,6 +1,7 @@
 """A job: what was asked for, how it is stored, and how the API gives it."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, JsonValue, create_model
@@ -71,16 +72,44 @@ class StoredJob(_JobBase):
     error: Message | None = None
     has_warnings: bool = False
     """Whether it is done, and the worst among its record's checks and budgets is a warning."""
+    record_passed: bool = False
+    """Its exit code may still say that the record could not be written where it belongs."""
+    reasons: list[Message] = []
+    """Why its result is what it is."""
+    rescued_files: list[Path] = []
+    """What it had to keep elsewhere, until that has been copied into the records folder."""
 
     @property
     def is_active(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def end_is_unknown(self) -> bool:
+        """The service was killed, so `finished` is only when it next started."""
+        return self.state == "interrupted" and self.exit_code is None
+
+    @property
+    def could_not_compare(self) -> bool:
+        return self.state == "done" and self.request.new is not None and self.verdict is None
 
 
 class ShownJob(StoredJob):
     """A job without its secrets, and with its progress if it is running."""
 
     step: Step | None = None
+
+    @property
+    def new_in_brief(self) -> str:
+        parts = []
+        for key, value in (self.request.new or {}).items():
+            if isinstance(value, dict):
+                parts += [f"{key}.{name}={each}" for name, each in value.items()]
+            elif value in (None, []):
+                parts.append(f"no {key}")
+            else:
+                text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+                parts.append(text if key in ("policy", "checkpoint") else f"{key}={text}")
+        return ", ".join(parts)
 
 
 class Job(_JobBase):

@@ -1,6 +1,7 @@
 """The fields of the form for a job, which are the spec's settings."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from vlaprof.profiler.spec.labels import ALL_SETTINGS, as_label
 from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules
@@ -8,17 +9,22 @@ from vlaprof.profiler.spec.run import SETTINGS, Spec
 from vlaprof.profiler.spec.search import SEARCH_SETTINGS
 from vlaprof.profiler.spec.setting import Setting
 
-_FIRST = ("policy", "checkpoint", "protocol", "device", "name", "options", "breakdown")
+_FIRST = ("policy", "typed_policy", "checkpoint", "base", "protocol", "device", "name", "options", "breakdown")
+_ONLY_ON_THE_FORM = {
+    "typed_policy": Setting(label="Unlisted policy", help="Type one that the list lacks, such as FILE.py:FUNCTION."),
+    "base": Setting(label="Base model", help="Further weights that it loads: a base model or an encoder."),
+}
 _NEW_SIDE = {
     "new_policy": Setting(
         label="NEW policy", help="Leave it as it is to compare two checkpoints or settings of one policy."
     ),
-    "new_checkpoint": Setting(label="NEW checkpoint", help="The weights under test."),
+    "new_checkpoint": Setting(label="NEW checkpoint", help="The weights under test. If empty, OLD's."),
+    "new_base": Setting(label="NEW base model", help="If empty, OLD's. Write none if NEW needs no base."),
     "new_settings": Setting(label="NEW settings", help="One on each line, such as steps=4 or options.cache=on."),
 }
 _HELP_ON_THE_FORM = {
     "policy": "The demo, a Python file with a load function, or a LeRobot checkpoint.",
-    "checkpoint": "The weights that a policy file loads, or the base of a LeRobot adapter.",
+    "checkpoint": "The weights that a policy file loads, or another LeRobot checkpoint.",
     "options": "Settings of the policy's own: one KEY=VALUE on each line.",
     "device": "With auto, any free GPU, or else the CPU.",
     "episodes": "A LeRobot dataset, or HDF5 or .npz files, to replay.",
@@ -39,6 +45,7 @@ class FormField:
     is_tick: bool
 
 
+@cache
 def groups() -> dict[str, list[FormField]]:
     """The fields, by the title that they stand under."""
     offered = [key for key, setting in SETTINGS.items() if setting.for_jobs and key not in _FIRST]
@@ -64,7 +71,7 @@ def labels() -> dict[str, str]:
 
 
 def _field(key: str) -> FormField:
-    setting = (ALL_SETTINGS | _NEW_SIDE)[key]
+    setting = (ALL_SETTINGS | _ONLY_ON_THE_FORM | _NEW_SIDE)[key]
     default = _DEFAULTS.get(key)
     label = setting.label
     if setting.metavar in _UNITS:

@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 from collections import OrderedDict
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlencode
@@ -18,8 +19,9 @@ from vlaprof.common.messages import Message, as_key
 from vlaprof.profiler.service import form_values, job_form
 from vlaprof.profiler.service.errors import NoRoomError, QueueFullError
 from vlaprof.profiler.service.form_values import FormValues
-from vlaprof.profiler.service.job import ShownJob, State
+from vlaprof.profiler.service.job import ShownJob, State, StoredJob
 from vlaprof.profiler.service.job_store import NO_LIMIT
+from vlaprof.profiler.service.job_validation import validate_for_the_form
 from vlaprof.profiler.service.jobs import JobQueue
 from vlaprof.profiler.service.lookups import find_job
 from vlaprof.profiler.service.offers import find_offers
@@ -32,10 +34,11 @@ from vlaprof.protocols.protocol_file import preset_names
 _PAGE_LENGTH = 50
 _REMEMBERED_FORMS = 1000
 _SHOWN_LOG_BYTES = 2**16
+_DOUBLE_CLICK = timedelta(seconds=0.5)
 
 
 class _Submissions:
-    """Queues one job for each filled-in form, although a double click sends it twice."""
+    """Queues one job for a form that a double click sends twice. Once that job has ended, the form queues another."""
 
     def __init__(self, jobs: JobQueue) -> None:
         self._jobs = jobs
@@ -46,14 +49,21 @@ class _Submissions:
         """Returns the job's id."""
         # Only a hash is remembered, since the values may hold a secret.
         fingerprint = hashlib.sha256(repr(sorted(values.items())).encode()).digest()
+        arrived = datetime.now(timezone.utc)
         with self._lock:
-            if values.get("form_id") and fingerprint in self._job_ids:
-                return self._job_ids[fingerprint]
-            job = self._jobs.submit(form_values.request_from(values), form_values.validate_spec)
+            earlier = self._jobs.store.get(self._job_ids.get(fingerprint, ""))
+            if values.get("form_id") and earlier and _is_a_repeat(earlier, arrived):
+                return earlier.id
+            job = self._jobs.submit(form_values.request_from(values, self._jobs.policies), validate_for_the_form)
             self._job_ids[fingerprint] = job.id
             if len(self._job_ids) > _REMEMBERED_FORMS:
                 self._job_ids.popitem(last=False)
             return job.id
+
+
+def _is_a_repeat(earlier: StoredJob, arrived: datetime) -> bool:
+    # A job that cannot start may have ended between the two clicks.
+    return earlier.is_active or arrived - earlier.submitted < _DOUBLE_CLICK
 
 
 def job_form_routes(jobs: JobQueue) -> APIRouter:
@@ -104,6 +114,7 @@ def _form_page(jobs: JobQueue, values: FormValues, problem: str | Message | None
         choices=choices,
         device_models=device_models,
         suggestions={"checkpoint": offers.checkpoints, "episodes": offers.episodes},
+        left_out=offers.left_out,
         folder=jobs.policies.folder,
         problem=problem,
         form_id=secrets.token_hex(8),
@@ -180,8 +191,9 @@ def _read_result_file(jobs: JobQueue, name: Path | None) -> bytes:
 
 def _has_words(job: ShownJob, search: str) -> bool:
     texts = [job.request.model_dump_json(exclude_defaults=True), job.result or ""]
-    if job.error:
-        texts += [job.error.spelled(as_label), job.error.spelled(as_key)]
+    for cause in [job.error, *job.reasons]:
+        if cause:
+            texts += [cause.spelled(as_label), cause.spelled(as_key)]
     searched = " ".join(texts).casefold()
     return all(word in searched for word in search.casefold().split())
 

@@ -35,15 +35,19 @@ def redactor_of(request: JobRequest) -> Redactor:
     return Redactor(options)
 
 
+def public_request(request: JobRequest) -> JobRequest:
+    redactor = redactor_of(request)
+    public = request.changed(options=redactor.publish(request.options), name=redactor.publish(request.name))
+    if request.new is None:
+        return public
+    return public.changed(new=_public_new_side(request.new, redactor))
+
+
 def without_secrets(job: StoredJob) -> StoredJob:
-    redactor = redactor_of(job.request)
-    request = job.request.changed(
-        options=redactor.publish(job.request.options), name=redactor.publish(job.request.name)
-    )
-    if request.new is not None:
-        request = request.changed(new=_public_new_side(request.new, redactor))
+    request = public_request(job.request)
     if job.error is None:
         return job.changed(request=request)
+    redactor = redactor_of(job.request)
     # Publishing alone would leave a short secret in a sentence.
     error = job.error.with_text(redactor.hide).with_text(redactor.publish)
     return job.changed(request=request, error=error)

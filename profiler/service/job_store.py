@@ -8,26 +8,58 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
+from vlaprof.profiler.record.store import keep
 from vlaprof.profiler.service.database import transaction
 from vlaprof.profiler.service.errors import NoRoomError, QueueFullError
 from vlaprof.profiler.service.job import JobRequest, State, StoredJob
 from vlaprof.profiler.service.job_database import prepare_database
+from vlaprof.profiler.service.job_rescue import rescued_files
 from vlaprof.profiler.service.job_secrets import without_secrets
 
 MOST_QUEUED = 100
 NO_LIMIT = -1
 _RESERVE_BYTES = 2**18
+_NOTE_SUFFIX = ".ended-job"
 
 
 class JobStore:
-    """A change that the disk refuses is kept in memory, until `save` succeeds."""
+    """A change that the disk refuses is kept in memory, until `save` succeeds.
+
+    If it is how a job ended, it is also kept in a note on another disk, which the next start reads.
+    """
 
     def __init__(self, file: Path) -> None:
         self._file = file
         self._reserve = file.with_name("reserve")
         self._lock = threading.RLock()
         self._unsaved: dict[str, StoredJob] = {}
+        self._notes: list[Path] = []
         prepare_database(file)
+        self._read_notes()
+
+    def _read_notes(self) -> None:
+        for note in [*self._file.parent.glob(f"*{_NOTE_SUFFIX}"), *rescued_files(f"*{_NOTE_SUFFIX}")]:
+            with suppress(OSError, ValueError):
+                ended = StoredJob.model_validate_json(note.read_bytes())
+                stored = self.get(ended.id)
+                # Any other is another service's.
+                if stored and stored.is_active:
+                    self._unsaved[ended.id] = ended
+                    self._notes.append(note)
+        self.save()
+
+    def _write_note(self, job: StoredJob) -> None:
+        note, _ = keep(self._file.with_name(job.id + _NOTE_SUFFIX), job.model_dump_json().encode())
+        if note:
+            self._notes.append(note)
+
+    def _delete_notes(self) -> None:
+        for note in self._notes:
+            with suppress(OSError):
+                note.unlink()
+                if note.parent != self._file.parent:
+                    note.parent.rmdir()
+        self._notes.clear()
 
     def add(self, request: JobRequest) -> StoredJob:
         job = StoredJob(id=secrets.token_hex(8), state="queued", request=request, submitted=datetime.now(timezone.utc))
@@ -50,7 +82,8 @@ class JobStore:
                 return
             job = job.changed(state=state, **changes)
             now = datetime.now(timezone.utc)
-            if not job.is_active:
+            has_just_ended = state != expected and not job.is_active
+            if has_just_ended:
                 job = without_secrets(job).changed(finished=now)
             elif state != expected:
                 job = job.changed(started=now)
@@ -58,7 +91,8 @@ class JobStore:
             if not self.save():
                 with suppress(OSError):
                     self._reserve.unlink()
-                self.save()
+                if not self.save() and has_just_ended:
+                    self._write_note(job)
 
     def save(self) -> bool:
         """Returns whether every change is now on disk."""
@@ -72,6 +106,7 @@ class JobStore:
             except sqlite3.OperationalError:
                 return False
             self._unsaved.clear()
+            self._delete_notes()
             return True
 
     def hold_reserve(self) -> None:
@@ -91,6 +126,12 @@ class JobStore:
             condition = "state IN (?, 'queued', 'running')" if self._unsaved else "state = ?"
             jobs = self._select(f"WHERE {condition} ORDER BY number DESC LIMIT ?", state, limit)
         return [job for job in jobs if job.state == state]
+
+    def with_rescued_files(self) -> list[StoredJob]:
+        with self._lock:
+            stored = self._select("WHERE json_array_length(job, '$.rescued_files') > 0")
+            by_id = {job.id: job for job in stored} | self._unsaved
+        return [job for job in by_id.values() if job.rescued_files]
 
     def _select(self, clause: str, *values: object) -> list[StoredJob]:
         with self._lock, transaction(self._file) as database:

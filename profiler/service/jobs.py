@@ -1,29 +1,30 @@
 """Hands the stored jobs to the scheduler, and stores how they go. While the disk has no room, the queue waits."""
 
+import difflib
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vlaprof.common.errors import InputError
-from vlaprof.common.messages import Message, joined, message, setting_name
+from vlaprof.common.messages import Message, as_message, joined, message, setting_name
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.jobs.device_slots import DeviceSlot
 from vlaprof.profiler.jobs.scheduler import LocalScheduler, Task
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Step
-from vlaprof.profiler.record.files import write_atomically
-from vlaprof.profiler.report import optimization_words, words
-from vlaprof.profiler.report.comparison_words import title
+from vlaprof.profiler.measure.server import protocol_of
 from vlaprof.profiler.service.errors import NoRoomError
 from vlaprof.profiler.service.job import JobRequest, ShownJob, State, StoredJob
+from vlaprof.profiler.service.job_rescue import copy_in, rescued_beside
+from vlaprof.profiler.service.job_results import all_of, records_left_by, results_of
 from vlaprof.profiler.service.job_secrets import redactor_of, without_secrets
 from vlaprof.profiler.service.job_store import JobStore
+from vlaprof.profiler.service.job_validation import require_storable
 from vlaprof.profiler.service.policy_folder import PolicyFolder
+from vlaprof.profiler.spec.labels import ALL_SETTINGS
 from vlaprof.profiler.spec.pair import read_pair
 from vlaprof.profiler.spec.rules import RULE_SETTINGS
 from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
@@ -43,14 +44,19 @@ class JobQueue:
         self.policies = policies
         self.records = records
         self._tasks: dict[str, Task] = {}
-        self._rescued_records: list[Path] = []
+        self._with_rescued_files: set[str] = set()
         self._closing = threading.Event()
         scheduler.may_start = lambda: not self.disk_problem()
 
     def start(self) -> None:
-        interruption = _all_of([_INTERRUPTED, self.disk_problem()])
+        interruption = all_of([_INTERRUPTED, self.disk_problem()])
         for job in self.store.newest("running"):
             self.store.move(job.id, "running", "interrupted", error=interruption)
+        for job in self.store.newest("interrupted"):
+            if job.end_is_unknown and not job.record_id:
+                self.store.move(job.id, job.state, job.state, **records_left_by(job, self.records))
+        self._with_rescued_files.update(job.id for job in self.store.with_rescued_files())
+        self._copy_in_rescued_files()
         for job in reversed(self.store.newest("queued")):
             try:
                 self._schedule(job, self._order(job.request))
@@ -76,13 +82,12 @@ class JobQueue:
             return "Cannot write to the job database."
         return None
 
-    def submit(self, request: JobRequest, validate: Callable[[Spec], None] = lambda _: None) -> StoredJob:
-        """`validate` gets each side's spec, and may raise InputError to refuse the job."""
+    def submit(self, request: JobRequest, validate: Callable[[Order], None] = lambda _: None) -> StoredJob:
+        """`validate` may raise InputError to refuse the job."""
         try:
+            require_storable(request)
             order = self._order(request)
-            if order.baseline:
-                validate(order.baseline.spec)
-            validate(order.spec)
+            validate(order)
         except InputError as error:
             raise InputError(error.message.with_text(redactor_of(request).hide)) from None
         problem = self.disk_problem()
@@ -114,15 +119,24 @@ class JobQueue:
         """Does what a full disk has held up, once there is room."""
         while not self._closing.wait(_RETRY_INTERVAL_S):
             self.store.save()
-            with suppress(OSError):
-                self._copy_in_rescued_records()
+            self._copy_in_rescued_files()
             self.scheduler.dispatch()
 
-    def _copy_in_rescued_records(self) -> None:
-        while self._rescued_records:
-            rescued = self._rescued_records[0]
-            write_atomically(self.records / rescued.name, rescued.read_bytes())
-            del self._rescued_records[0]
+    def _copy_in_rescued_files(self) -> None:
+        for job_id in list(self._with_rescued_files):
+            job = self.store.get(job_id)
+            assert job
+            try:
+                gone = copy_in(job.rescued_files, self.records)
+            except OSError:
+                continue
+            outcome = "What was kept elsewhere has since been copied into the records folder."
+            if gone:
+                outcome = f"{', '.join(map(str, gone))} was gone before it could be copied into the records folder."
+            error = joined([job.error, outcome]) if job.error else as_message(outcome)
+            # Without an error or a loss, only a trace was rescued, and nothing needs saying.
+            self.store.move(job.id, job.state, job.state, rescued_files=[], error=error if job.error or gone else None)
+            self._with_rescued_files.discard(job_id)
 
     def _order(self, request: JobRequest) -> Order:
         values = request.model_dump(exclude_defaults=True, exclude={"new", "optimize"})
@@ -137,8 +151,7 @@ class JobQueue:
             _refuse_rules(values)
             return Order(spec=self._confined(read_spec(values)))
         for key in request.new:
-            if key.partition(".")[0] not in _SETTINGS_OF_NEW:
-                raise InputError(f"The NEW side of a job cannot set '{key}'.")
+            _require_a_setting_of_new(key)
         old_spec, new_spec, rules = read_pair(values, {}, request.new)
         return Order(spec=self._confined(new_spec), baseline=Order(spec=self._confined(old_spec)), rules=rules)
 
@@ -146,33 +159,38 @@ class JobQueue:
         spec = self.policies.confine(spec)
         # This raises InputError for a device that the service lacks.
         self.scheduler.describe_device(spec)
+        # And this for a setting that needs a control rate, if there is none.
+        protocol_of(spec)
         return spec.changed(out=str(self.records))
 
     def _schedule(self, job: StoredJob, order: Order) -> None:
         logs: list[str] = []
 
         def on_start(slot: DeviceSlot) -> None:
+            # A link may have been pointed out of the folder while the job waited. An InputError fails the job.
+            self._order(job.request)
             self.store.move(job.id, "queued", "running", device=slot.device)
 
         def on_log(path: Path) -> None:
             logs.append(path.name)
             self.store.move(job.id, "running", "running", logs=list(logs))
 
-        task = Task(order, self.policies.folder, on_end=partial(self._on_end, job.id), on_start=on_start, on_log=on_log)
+        on_end = partial(self._on_end, job.id, logs)
+        task = Task(order, self.policies.folder, on_end=on_end, on_start=on_start, on_log=on_log)
         self._tasks[job.id] = task
         self.scheduler.submit(task)
 
-    def _on_end(self, job_id: str, task: Task, ending: Ending) -> None:
+    def _on_end(self, job_id: str, logs: list[str], task: Task, ending: Ending) -> None:
         self._tasks.pop(job_id, None)
-        for side in (ending.baseline, ending):
-            if side and side.record_path and side.record_path.parent != self.records:
-                self._rescued_records.append(side.record_path)
+        rescued = rescued_beside(logs)
         state = self._final_state(task, ending)
         error = self._error_of(ending, state)
-        results = _results_of(ending, state)
+        results = results_of(ending, state, task.order.rules)
         # A job that could not be started ends while it is still queued.
         for expected in ("running", "queued"):
-            self.store.move(job_id, expected, state, error=error, **results)
+            self.store.move(job_id, expected, state, error=error, rescued_files=rescued, **results)
+        if rescued:
+            self._with_rescued_files.add(job_id)
 
     def _final_state(self, task: Task, ending: Ending) -> State:
         # A job that finished as it was being cancelled has finished.
@@ -189,12 +207,25 @@ class JobQueue:
         if state == "cancelled":
             return None
         if state == "interrupted":
-            return _all_of([_INTERRUPTED, ending.error])
+            return all_of([_INTERRUPTED, ending.error])
         causes: list[str | Message | None] = [ending.fault, ending.error]
         says_where_the_record_went = ending.record is not None and ending.error is not None
         if state == "failed" and not says_where_the_record_went:
             causes.append(self.disk_problem())
-        return _all_of(causes)
+        return all_of(causes)
+
+
+def _require_a_setting_of_new(key: str) -> None:
+    setting = key.partition(".")[0]
+    if setting in _SETTINGS_OF_NEW:
+        return
+    refusal = f"The NEW side of a job cannot set '{key}'"
+    if setting.replace("-", "_") in ALL_SETTINGS:
+        raise InputError(f"{refusal}.")
+    close = difflib.get_close_matches(setting, _SETTINGS_OF_NEW, n=1, cutoff=0.8)
+    if close:
+        refusal += f" (did you mean '{close[0]}'?)"
+    raise InputError(f"{refusal}. For an option of the policy's own, write options.{key}.")
 
 
 def _refuse_rules(values: dict[str, Any]) -> None:
@@ -206,38 +237,3 @@ def _refuse_rules(values: dict[str, Any]) -> None:
                 setting=setting_name(min(unused)),
             )
         )
-
-
-def _all_of(causes: list[str | Message | None]) -> Message | None:
-    present = [cause for cause in causes if cause]
-    return joined(present) if present else None
-
-
-def _with_bare_file_names(result: Optimization) -> Optimization:
-    return result.changed(**{key: Path(value.name) for key, value in result if isinstance(value, Path)})
-
-
-def _results_of(ending: Ending, state: State) -> dict[str, object]:
-    """The fields of a StoredJob that say what it found."""
-    results: dict[str, object] = {"exit_code": ending.exit_code}
-    if ending.record:
-        results["record_id"] = ending.record.id
-    if ending.baseline and ending.baseline.record:
-        results["old_record_id"] = ending.baseline.record.id
-    if ending.comparison:
-        results["verdict"] = ending.comparison.verdict
-    if ending.optimization:
-        # Even a search that was cancelled has its best so far.
-        results["optimization"] = _with_bare_file_names(ending.optimization)
-        results["result"] = optimization_words.title(ending.optimization)
-        results["has_warnings"] = not ending.optimization.confirmed
-        return results
-    if state != "done":
-        return results
-    if ending.comparison:
-        results["result"] = title(ending.comparison)
-    elif ending.record:
-        status, result = words.verdict(ending.record)
-        results["result"] = result
-        results["has_warnings"] = status == "warn"
-    return results

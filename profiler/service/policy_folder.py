@@ -13,7 +13,9 @@ from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
-_LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,:\"'\[])(/|~|\.\.)|/\.\.")
+_LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,;:\"'\[(])(/|~(?!\d)|\.\.(?!\.))|/\.\.(?!\.)")
+_SIGN_BETWEEN_WORDS = re.compile(r"(?<![\w-])(\w+) +(?:/|~|\.\.) +(?=\w)")
+"""As in "push left / right". After a flag, as in "--root / now", it is a path."""
 _POLICY_FILE = re.compile(r"(?P<file>.+\.py)(?P<function>:\w+)?")
 
 
@@ -34,10 +36,11 @@ class PolicyFolder:
         load_protocol(protocol)
         load_scoring(scoring)
         for name, value in spec.options.items():
-            if _LEAVES_THE_FOLDER.search(value):
+            if _LEAVES_THE_FOLDER.search(_SIGN_BETWEEN_WORDS.sub(r"\1 ", value)):
                 raise InputError(f"The option '{name}' holds a URL or a path that leaves the policies folder.")
         return spec.changed(
             policy=policy,
+            name=spec.name or self._name_of_a_linked_file(str(spec.policy)),
             python=python,
             episodes=episodes,
             protocol=protocol,
@@ -61,7 +64,8 @@ class PolicyFolder:
             return named, None
         match = _POLICY_FILE.fullmatch(named)
         if match:
-            path = self._inside(match["file"])
+            # Its imports are beside the file itself, and not beside a link to it.
+            path = self._inside(match["file"]).resolve()
             function = match["function"] or ""
             is_a_policy = path.is_file() and path.suffix == ".py"
         else:
@@ -70,7 +74,13 @@ class PolicyFolder:
             is_a_policy = path.is_dir()
         if not is_a_policy:
             raise InputError(f"'{named}' is neither a .py file nor a checkpoint's folder.")
-        return f"{path}{function}", self._interpreter_for(path)
+        return f"{path}{function}", self._interpreter_for(path.resolve())
+
+    def _name_of_a_linked_file(self, policy: str) -> str | None:
+        match = _POLICY_FILE.fullmatch(policy)
+        if match and self._inside(match["file"]).is_symlink():
+            return Path(match["file"]).stem
+        return None
 
     def _interpreter_for(self, policy: Path) -> str | None:
         """The nearest .venv at or above the policy, or else the operator's interpreter."""
@@ -84,15 +94,32 @@ class PolicyFolder:
     def _inside(self, name: str) -> Path:
         if not self.folder:
             raise InputError("This service runs only the demo and the presets. Its operator can pass --policies.")
+        named = self.folder / name
+        target = target_inside(named, self.folder)
         # A path that is missing and one that is outside get one message, so that nobody learns what exists outside.
-        refusal = InputError(f"'{name}' is not in the service's policies folder.")
-        try:
-            path = (self.folder / name).resolve(strict=True)
-        except (OSError, RuntimeError, ValueError) as error:
-            raise refusal from error
-        if not path.is_relative_to(self.folder):
-            raise refusal
-        is_hidden = any(part.startswith(".") for part in path.relative_to(self.folder).parts)
-        if is_hidden:
-            raise refusal
-        return path
+        if target is None:
+            raise InputError(f"'{name}' is not in the service's policies folder.")
+        # A link keeps its name, by which a policy may tell the format, or find the files beside it.
+        return named if _stays_inside(named, self.folder) else target
+
+
+def target_inside(path: Path, folder: Path) -> Path | None:
+    """Where the path leads. None if that is missing, hidden or outside the folder, which must be resolved."""
+    try:
+        target = path.resolve(strict=True)
+    # A loop of links raises RuntimeError.
+    except (OSError, RuntimeError, ValueError):
+        return None
+    return target if _is_visibly_under(target, folder) else None
+
+
+def _is_visibly_under(path: Path, folder: Path) -> bool:
+    """By its name alone, in which `..` counts as hidden."""
+    return path.is_relative_to(folder) and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+
+
+def _stays_inside(path: Path, folder: Path) -> bool:
+    """Whether each folder on the way is inside too, since code and weights are looked for beside a path."""
+    if not _is_visibly_under(path, folder):
+        return False
+    return all(target_inside(folder / above, folder) for above in path.relative_to(folder).parents)

@@ -19,7 +19,7 @@ ALL_SETTINGS = SETTINGS | RULE_SETTINGS | SEARCH_SETTINGS | {"optimize": _OPTIMI
 
 
 def as_label(key: str) -> str:
-    """A record of another release may name a setting that this one lacks."""
-    if key not in ALL_SETTINGS:
+    """A setting that the form lacks goes by its flag. A record of another release may even name an unknown one."""
+    if key not in ALL_SETTINGS or not ALL_SETTINGS[key].for_jobs:
         return as_flag(key)
     return f"“{ALL_SETTINGS[key].label}”"
