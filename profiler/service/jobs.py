@@ -127,7 +127,7 @@ class JobQueue:
             job = self.store.get(job_id)
             assert job
             try:
-                gone = copy_in(job.rescued_files, self.records)
+                gone = copy_in([*rescued_beside(job.logs), *job.rescued_files], self.records)
             except OSError:
                 continue
             outcome = "What was kept elsewhere has since been copied into the records folder."

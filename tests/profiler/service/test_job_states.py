@@ -17,6 +17,12 @@ LATCHED = """
             time.sleep(0.02)
     return np.zeros((8, 7))
 """
+FROM_A_QUEUE = """
+    if self.calls % 10 == 1:
+        time.sleep(0.05)
+        self.action = np.full(7, float(self.calls))
+    return self.action
+"""
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
 
 
@@ -54,13 +60,13 @@ def test_a_form_is_queued_again_once_its_job_has_failed_and_the_failure_names_no
 
 @pytest.mark.slow
 def test_each_result_comes_with_its_reason():
-    write_policy(name="policies/nan.py", infer="return np.full((8, 7), np.nan)")
+    write_policy(name="policies/queued.py", infer=FROM_A_QUEUE)
     write_policy(name="policies/wide.py", infer="return np.zeros((8, 9))")
     write_weights("policies/blobs/3fa9")
     Path("policies/best.safetensors").symlink_to("blobs/3fa9")
     with service(*ON_CPU) as client:
         jobs = {
-            send(client, policy="nan.py"): "A check failed .*(NaN|finite)",
+            send(client, policy="queued.py", action_queue="true"): "A check failed action_queue: ",
             send(client, policy="plain.py", max_memory_gib=0.001): "A budget is not met .*0.001 GiB",
             send(client, policy="plain.py", new_policy="wide.py", launches=1, max_action_error=1): (
                 "Could not be compared “Action error” cannot be judged"
