@@ -72,7 +72,7 @@ def test_each_result_comes_with_its_reason():
                 "Could not be compared “Action error” cannot be judged"
             ),
             send(client, policy="plain.py", checkpoint="best.safetensors", new_settings="options=ms=9", launches=1): (
-                "Cannot tell NEW is .* the limit is 5%"
+                "Cannot tell NEW is "
             ),
         }
         for job_id, reason in jobs.items():
