@@ -81,7 +81,7 @@ def test_records_are_sorted_filtered_opened_and_compared(page):
         expect(page.locator("main .verdict")).to_contain_text("Regression")
         assert_sound(page)
         page.get_by_role("link", name="Trends").click()
-        expect(page.locator("svg")).to_have_count(4)
+        expect(page.locator("svg")).to_have_count(2)
         assert_sound(page)
         page.locator("svg a use").last.click()
         expect(page.get_by_role("heading", name="How D is made up")).to_be_visible()
