@@ -83,7 +83,7 @@ def _from_orbax(folder: Path) -> SavedStep | None:
     """Orbax keeps the step only as the name of the folder that its metadata is in. `params` is inside that."""
     for step_folder in (folder, folder.parent):
         if step_folder.name.isdecimal() and (step_folder / _ORBAX_METADATA).is_file():
-            return _checked(int(step_folder.name), "Orbax's folder")
+            return _checked(int(step_folder.name), "the Orbax folder")
     return None
 
 
