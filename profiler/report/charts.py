@@ -34,8 +34,9 @@ GREY = "#8a929c"
 RED = "#e0483e"
 # Text and axes are drawn in this colour, which is then replaced by the page's own.
 _INK = "#010203"
-_MOST_NAMED_LINES = 9
-_LONGEST_LINE_NAME = 20
+# Without red, which marks a jump. Only as many lines are named as have a colour of their own.
+_LINE_COLOURS = ("C0", "C1", "C2", "C4", "C5", "C6", "C7", "C8", "C9")
+_LONGEST_LINE_NAME = 26
 _MINUTE_IN_DAYS = 1 / (24 * 60)
 # The sizes of a point's name, as shares of the axes.
 _NAME_HEIGHT = 0.05
@@ -65,14 +66,16 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def chart(draw: Callable[[Axes], object], x_label: str, y_label: str, height_in: float = 2.7) -> Markup:
+def chart(
+    draw: Callable[[Axes], object], x_label: str, y_label: str, height_in: float = 2.7, legend_columns: int = 3
+) -> Markup:
     with _styled():
         figure = Figure(figsize=(4.6, height_in), layout="constrained")
         axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
         draw(axes)
         _, legend_labels = axes.get_legend_handles_labels()
         if legend_labels:
-            figure.legend(loc="outside upper left", ncols=3, columnspacing=1, handlelength=1.2)
+            figure.legend(loc="outside upper left", ncols=legend_columns, columnspacing=1, handlelength=1.2)
         stream = io.StringIO()
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(stream, format="svg", dpi=200, metadata=no_metadata)
@@ -157,17 +160,17 @@ def trend(lines: Mapping[str, Sequence[TrendPoint]], x_label: str, y_label: str)
             if not line:
                 continue
             label = ""
-            if line_number < _MOST_NAMED_LINES:
+            if line_number < len(_LINE_COLOURS):
                 label = _shortened(name)
-            _draw_trend_line(axes, line, colour=f"C{line_number}", label=label)
+            _draw_trend_line(axes, line, colour=_LINE_COLOURS[line_number % len(_LINE_COLOURS)], label=label)
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
         if is_by_time:
             _mark_dates(axes)
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
 
-    svg = chart(draw, x_label, y_label)
+    svg = chart(draw, x_label, y_label, legend_columns=2)
     return _with_tooltips(svg, {point.url: point.title for point in points})
 
 

@@ -107,14 +107,15 @@ def _run(record: Record, checkpoint: str, reading: Reading, source: StepSource) 
 
 def _setup(record: Record, checkpoint: str, step: TrainingStep | None) -> dict[str, str]:
     policy = record.policy
+    paths = _paths_of_the_checkpoint(record)
     setup = {"kind of policy": policy.kind}
     if policy.kind == "server":
-        launch = [word for word in _launch_command(record).split() if not _names(word, checkpoint)]
+        launch = [word for word in _launch_command(record).split() if not _names(word, paths)]
         setup["server"] = " ".join([policy.source, *launch])
     elif policy.kind != "lerobot":
         setup["policy"] = PurePosixPath(policy.source).name.removesuffix(":load")
     for key, value in policy.options.items():
-        if not _names(value, checkpoint):
+        if not _names(value, paths):
             setup[f"option {key}"] = value
     others = [file for file in record.weights.files if not file.main and not _is_of_the_step(file.path, step)]
     if others:
@@ -135,15 +136,19 @@ def _launch_command(record: Record) -> str:
     return ""
 
 
-def _names(text: str, checkpoint: str) -> bool:
+def _paths_of_the_checkpoint(record: Record) -> list[PurePosixPath]:
+    return [PurePosixPath(path) for path in (words.checkpoint_of(record), record.weights.link_target) if path]
+
+
+def _names(text: str, checkpoint_paths: list[PurePosixPath]) -> bool:
     """Whether an option's value or a command's word is the path of the checkpoint, or of its folder."""
     value = text.partition("=")[2] if text.startswith("-") else text
     named = PurePosixPath(value.strip("'\"")).parts
     looks_like_a_path = len(named) > 1 or bool(PurePosixPath(value).suffix) or bool(step_names.read_path(value))
     if not looks_like_a_path:
         return False
-    path = PurePosixPath(checkpoint)
-    return any(place.parts[-len(named) :] == named for place in (path, path.parent, path.parent.parent))
+    places = [place for path in checkpoint_paths for place in (path, path.parent, path.parent.parent)]
+    return any(place.parts[-len(named) :] == named for place in places)
 
 
 def _is_of_the_step(path: str, step: TrainingStep | None) -> bool:
@@ -170,9 +175,8 @@ def _software(record: Record, step: TrainingStep | None) -> dict[str, str]:
 
 def _other_files(record: Record, step: TrainingStep | None) -> str | None:
     """Its modules and configs, without those that were saved with the checkpoint."""
-    checkpoints = [path for path in (words.checkpoint_of(record), record.weights.link_target) if path]
     has_one_file = len([file for file in record.weights.files if file.main]) == 1
-    folders = [PurePosixPath(path).parent if has_one_file else PurePosixPath(path) for path in checkpoints]
+    folders = [path.parent if has_one_file else path for path in _paths_of_the_checkpoint(record)]
     hashes = []
     for file in record.policy.source_files:
         path = PurePosixPath(file.path)

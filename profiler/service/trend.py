@@ -1,9 +1,10 @@
 """Charts of L95 and M along the training step, or else along the time of measuring."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from markupsafe import Markup
 
@@ -31,6 +32,11 @@ class NamedLine:
     differences: list[str]
     """What sets it apart from the other lines of the same run or name."""
 
+    @property
+    def step_sources(self) -> list[str]:
+        steps = [digest.lineage.step for digest in self.line.digests]
+        return list(dict.fromkeys(step_source(step) for step in steps if step))
+
 
 @dataclass(frozen=True)
 class Trend:
@@ -43,6 +49,14 @@ class Trend:
 
 def training_step(digest: Digest) -> TrainingStep | None:
     return digest.lineage.step
+
+
+def step_source(step: TrainingStep) -> str:
+    if step.source == "stated":
+        return "stated"
+    if step.metadata:
+        return f"from {step.metadata}"
+    return f"from the {step.source}"
 
 
 def point_name(digest: Digest) -> str:
@@ -70,26 +84,25 @@ def trends_of(lines: Sequence[Line], jumps: Sequence[Jump], shown_ids: Collectio
 
 
 def _named(lines: list[Line]) -> list[NamedLine]:
-    short_subjects = _without_shared_folders([line.subject for line in lines])
+    short_subjects = _short_names([line.subject for line in lines])
     named = []
     for number, line in enumerate(lines, start=1):
         differences = differences_of(line, lines)
         own_words = [short_subjects[line.subject], *(each.partition(": ")[2] for each in differences)]
-        label = " ".join(word for word in own_words if word) or line.subject
-        named.append(NamedLine(line, f"{number}. {label}", differences))
+        named.append(NamedLine(line, f"{number}. {' '.join(own_words)}", differences))
     return named
 
 
-def _without_shared_folders(subjects: list[str]) -> dict[str, str]:
-    """The parts of each that not all have. For a single run, the folder that its checkpoints are in."""
-    paths = {subject: subject.split("/") for subject in subjects}
-    shared = set.intersection(*map(set, paths.values()))
-    short = {subject: "/".join(part for part in path if part not in shared) for subject, path in paths.items()}
-    if len(subjects) == 1:
-        folders = subjects[0].partition("*")[0].split("/")[:-1]
-        named_folders = [folder for folder in folders if folder not in ("", "checkpoints", "ckpts")]
-        short[subjects[0]] = named_folders[-1] if named_folders else subjects[0]
-    return short
+def _short_names(subjects: list[str]) -> dict[str, str]:
+    """The last part of each path that no other has, or else its last folder with a name of its own."""
+    paths = {}
+    for subject in subjects:
+        parts = [part for part in subject.split("/") if part not in ("", "checkpoints", "ckpts")]
+        # What comes after the step is the same in most runs, so it is the last choice.
+        before_the_step = list(takewhile(lambda part: not part.startswith("*"), parts))
+        paths[subject] = [*reversed(before_the_step), *parts[len(before_the_step) :]] or [subject]
+    counts = Counter(part for path in paths.values() for part in set(path))
+    return {subject: min(path, key=counts.__getitem__) for subject, path in paths.items()}
 
 
 def _trend(lines: list[NamedLine], axis: str, jumps: Sequence[Jump]) -> Trend:

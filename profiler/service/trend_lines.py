@@ -52,6 +52,11 @@ class Jump:
         return value_of(self.headline, self.after) / value_of(self.headline, self.before) - 1
 
     @property
+    def is_unsure(self) -> bool:
+        """Whether the earlier figure's interval has no upper end."""
+        return interval_of(self.headline, self.before)[1] is None
+
+    @property
     def other_changes(self) -> list[str]:
         """Only a line along time can have any."""
         return differing_keys([self.before.lineage.software, self.after.lineage.software])

@@ -13,7 +13,7 @@ from vlaprof.profiler.service.catalogue import Catalogue
 from vlaprof.profiler.service.list_page import selection_of
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.service.selection import Selection
-from vlaprof.profiler.service.trend import differences_of, point_name, trends_of
+from vlaprof.profiler.service.trend import differences_of, point_name, step_source, trends_of
 from vlaprof.profiler.service.trend_lines import jumps_of, lines_of
 
 _MOST_TREND_GROUPS = 6
@@ -59,6 +59,7 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
             jumps=sorted(jumps, key=lambda listed: listed[0].growth, reverse=True),
             trends=trends,
             point_name=point_name,
+            step_source=step_source,
             has_several_groups=len(groups) > 1,
             left_out=len(groups[_MOST_TREND_GROUPS:]),
             unread=listing.unread,

@@ -43,7 +43,7 @@ def lines_on(page):
     for rows in page.text.split('<tr class="group">')[1:]:
         run = re.search(r"<b>\d+\. (.*?)</b>", rows)[1].partition(f"{Path.cwd().name}/")[2]
         assert run not in lines, f"{run} was split"
-        lines[run] = re.findall(r'<td>([^<]+)<div class="soft small step-source">from ([^<]+)', rows)
+        lines[run] = re.findall(r'<td>([^<]+)<div class="soft small extra">from ([^<]+)', rows)
     return lines
 
 

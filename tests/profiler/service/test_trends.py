@@ -282,3 +282,11 @@ def test_digests_that_were_cached_without_a_lineage_are_made_again():
         cache.execute("UPDATE digests SET digest = json_remove(digest, '$.lineage')")
     (digest,) = Catalogue(Path("records"), Path("cache")).listing().digests
     assert digest.lineage.step.number == 7
+
+
+def test_a_jump_from_an_l95_with_no_upper_end_says_that_it_is_unsure(get_page):
+    few, enough = (make_record([100] * requests, name=f"a{requests} step1") for requests in (20, 200))
+    later = [make_record([150] * 200, name=f"a{requests} step2") for requests in (20, 200)]
+    assert "too few requests" in text(get_page(few, enough, *later, q="a20*"))
+    page = text(get_page(q="a200*"))
+    assert "jumps by 50%" in page and "too few requests" not in page
