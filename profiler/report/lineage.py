@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from vlaprof.common.model import Model
+from vlaprof.profiler.compare.environment import environment_of
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report import step_names, words
 from vlaprof.profiler.report.step_names import Reading, Unit
@@ -19,7 +20,7 @@ _EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.I)
 # The default name of a LeRobot checkpoint ends in its folder's, with links followed.
 _LEROBOT_NAME = re.compile(r".+-([0-9]{6,9})")
 # These differ between the workers of one service, or between releases that measure alike.
-_NO_DIFFERENCE = ("vlaprof", "client_python", "CUDA_VISIBLE_DEVICES")
+_NO_DIFFERENCE = ("vlaprof", "client_python", "CUDA_VISIBLE_DEVICES", "the system")
 
 
 class TrainingStep(Model):
@@ -160,12 +161,7 @@ def _software(record: Record, step: TrainingStep | None) -> dict[str, str]:
     facts = {
         "policy file": (record.policy.file_sha256 or "")[:8],
         "policy's other files": _other_files(record, step),
-        **record.versions,
-        **record.runtime_settings,
-        **record.environment,
-        "CPU": record.host.cpu,
-        "CPU quota": record.host.cpu_quota_cores,
-        "driver": record.device.driver,
+        **environment_of(record),
     }
     # The file of a policy object is a pickle of it, with its weights.
     if record.policy.kind == "object":

@@ -48,7 +48,9 @@ class Trend:
 
 
 def training_step(digest: Digest) -> TrainingStep | None:
-    return digest.lineage.step
+    """None also where only an epoch or a checkpoint's number is known, which cannot be held against a step."""
+    step = digest.lineage.step
+    return step if step and step.unit == "step" else None
 
 
 def step_source(step: TrainingStep) -> str:

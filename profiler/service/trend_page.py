@@ -10,7 +10,7 @@ from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.report.lineage import Lineage
 from vlaprof.profiler.service.catalogue import Catalogue
-from vlaprof.profiler.service.list_page import selection_of
+from vlaprof.profiler.service.list_page import LIMIT_LABELS, notes_of_headings, selection_of
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.service.selection import Selection
 from vlaprof.profiler.service.trend import differences_of, point_name, step_source, trends_of
@@ -19,12 +19,7 @@ from vlaprof.profiler.service.trend_lines import jumps_of, lines_of
 _MOST_TREND_GROUPS = 6
 _MOST_TREND_POINTS = 200
 _NO_FILTERS = ("sort", "order", "limit", "offset")
-_FILTER_LABELS = {
-    "q": "Search",
-    "max_p95_ms": "L95 at most, ms",
-    "max_memory_gib": "Fits in, GiB",
-    "min_d": "D at least",
-}
+_FILTER_LABELS = {"q": "Search", **LIMIT_LABELS}
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,10 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
         selection = selection_of(request)
         listing = catalogue.listing()
         digests = [digest.changed(summary=digest.summary_today) for digest in listing.digests]
-        groups = _comparable_groups(_matching(selection, digests))
+        searchable = [_searchable_by_run(digest) for digest in digests if digest.status == "complete"]
+        matching_ids = {digest.id for digest in selection.matching(searchable)}
+        matching = [digest for digest in digests if digest.id in matching_ids]
+        groups = _comparable_groups(matching)
         trends = []
         jumps = []
         for number, newest_first in enumerate(groups):
@@ -60,6 +58,9 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
             trends=trends,
             point_name=point_name,
             step_source=step_source,
+            heading_notes=notes_of_headings(matching),
+            unjudged=selection.unjudged(searchable),
+            limit_labels=LIMIT_LABELS,
             has_several_groups=len(groups) > 1,
             left_out=len(groups[_MOST_TREND_GROUPS:]),
             unread=listing.unread,
@@ -68,11 +69,8 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
     return routes
 
 
-def _matching(selection: Selection, digests: list[Digest]) -> list[Digest]:
-    """Here the search also looks at the training run."""
-    searchable = [digest.changed(workload=f"{digest.workload} {_run_of(digest.lineage) or ''}") for digest in digests]
-    matching_ids = {digest.id for digest in selection.matching(searchable)}
-    return [digest for digest in digests if digest.id in matching_ids]
+def _searchable_by_run(digest: Digest) -> Digest:
+    return digest.changed(workload=f"{digest.workload} {_run_of(digest.lineage) or ''}")
 
 
 def _filters(selection: Selection, devices: list[str]) -> list[_Filter]:
@@ -95,8 +93,7 @@ def _filters(selection: Selection, devices: list[str]) -> list[_Filter]:
 def _comparable_groups(digests: list[Digest]) -> list[list[Digest]]:
     groups = defaultdict(list)
     for digest in digests:
-        if digest.status == "complete":
-            groups[digest.conditions, digest.summary.memory_basis].append(digest)
+        groups[digest.conditions, digest.summary.memory_basis].append(digest)
     return list(groups.values())
 
 

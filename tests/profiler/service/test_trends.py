@@ -290,3 +290,8 @@ def test_a_jump_from_an_l95_with_no_upper_end_says_that_it_is_unsure(get_page):
     assert "too few requests" in text(get_page(few, enough, *later, q="a20*"))
     page = text(get_page(q="a200*"))
     assert "jumps by 50%" in page and "too few requests" not in page
+
+
+def test_records_that_a_filter_cannot_judge_are_counted(get_page):
+    page = get_page(make_record([100] * 20), max_p95_ms="500")
+    assert "1 record is left out because the filter cannot judge it" in text(page)
