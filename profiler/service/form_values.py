@@ -58,6 +58,8 @@ def _fields_of_new(request: JobRequest) -> dict[str, Any]:
         fields["new_base"] = weights[1:]
         if not weights[1:] and _may_have_a_base(request):
             fields["new_base"] = _NONE
+    if new.get("training_step") is not None:
+        fields["new_training_step"] = str(new.pop("training_step"))
     options = new.pop("options", None)
     pairs = options.items() if isinstance(options, dict) else option_pairs(options)
     settings = {OPTION_PREFIX + name: value for name, value in pairs} | new
@@ -162,7 +164,7 @@ def _once_each(pairs: list[Pair], label: str) -> dict[str, str]:
 
 def _new_side(values: FormValues, old: Spec, policies: PolicyFolder | None) -> dict[str, Any]:
     pairs = [_with_the_usual_key(key, value) for key, value in _lines_of(values, "new_settings")]
-    for key in ("policy", "checkpoint"):
+    for key in ("policy", "checkpoint", "training_step"):
         pairs += [(key, text) for text in values.get(f"new_{key}", [])]
     new: dict[str, Any] = {}
     for key, value in _once_each(pairs, "NEW settings").items():
@@ -173,6 +175,9 @@ def _new_side(values: FormValues, old: Spec, policies: PolicyFolder | None) -> d
         main = [new["checkpoint"] or _NONE] if "checkpoint" in new else old_main
         weights = [name for name in [*main, *(values.get("new_base") or old_bases)] if name != _NONE]
         new["checkpoint"] = weights[0] if len(weights) == 1 else weights
+    # OLD's step would put other weights at the wrong place in the trends.
+    if old.training_step is not None and (new.get("policy", old.policy) != old.policy or "checkpoint" in new):
+        new.setdefault("training_step", None)
     return new
 
 

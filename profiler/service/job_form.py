@@ -9,7 +9,10 @@ from vlaprof.profiler.spec.run import SETTINGS, Spec
 from vlaprof.profiler.spec.search import SEARCH_SETTINGS
 from vlaprof.profiler.spec.setting import Setting
 
-_FIRST = ("policy", "typed_policy", "checkpoint", "base", "protocol", "device", "name", "options", "breakdown")
+_FIRST = (
+    "policy", "typed_policy", "checkpoint", "base", "protocol", "device", "options", "breakdown",
+    "name", "training_run", "training_step",
+)  # fmt: skip
 _ONLY_ON_THE_FORM = {
     "typed_policy": Setting(label="Unlisted policy", help="Type one that the list lacks, such as FILE.py:FUNCTION."),
     "base": Setting(label="Base model", help="Further weights that it loads: a base model or an encoder."),
@@ -20,6 +23,7 @@ _NEW_SIDE = {
     ),
     "new_checkpoint": Setting(label="NEW checkpoint", help="The weights under test. If empty, OLD's."),
     "new_base": Setting(label="NEW base model", help="If empty, OLD's. Write none if NEW needs no base."),
+    "new_training_step": Setting(label="NEW training step", help="The step at which NEW's checkpoint was saved."),
     "new_settings": Setting(label="NEW settings", help="One on each line, such as steps=4 or options.cache=on."),
 }
 _HELP_ON_THE_FORM = {

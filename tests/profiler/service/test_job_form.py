@@ -117,6 +117,20 @@ def test_new_keeps_the_weights_that_it_does_not_replace(fields, weights):
     assert sides(typed(**fields))[1].checkpoint == weights
 
 
+@pytest.mark.parametrize(
+    ("fields", "step"),
+    [
+        ({"new_checkpoint": "b"}, None),
+        ({"new_checkpoint": "b", "new_training_step": "0"}, 0),
+        ({"new_settings": "steps=2"}, 100),
+    ],
+)
+def test_other_weights_do_not_take_olds_training_step(fields, step):
+    request = typed(checkpoint="a", training_run="cups", training_step="100", **fields)
+    old, new, _ = sides(request_from(values_of_request(request)))
+    assert (old.training_step, new.training_run, new.training_step) == (100, "cups", step)
+
+
 def test_a_lerobot_adapters_base_stays_and_a_whole_policy_is_replaced(root):
     for name in ("base", "step1", "step2", "lora1", "lora2"):
         write_weights(root / name / ("adapter_model.safetensors" if "lora" in name else "model.safetensors"))
