@@ -24,6 +24,7 @@ FormValues = dict[str, list[str]]
 """The texts of each field, by its key."""
 
 _FIELDS_OF_PAIRS = ("options", "new_settings")
+_OPTION_KEYS = ("option", "options")
 _NONE = "none"
 """In a field of NEW's weights, where an empty one means OLD's."""
 
@@ -109,9 +110,16 @@ def values_without_secrets(values: FormValues) -> FormValues:
 
 def _pairs_even_if_malformed(line: str) -> list[Pair]:
     try:
-        return read_lines(line, label="")
+        pairs = read_lines(line, label="")
     except InputError:
-        return option_pairs(line.strip())
+        pairs = option_pairs(line.strip())
+    # In `options=KEY=VALUE`, it is KEY that shows a secret.
+    return [_option_inside(value) if key.lstrip("-") in _OPTION_KEYS else (key, value) for key, value in pairs]
+
+
+def _option_inside(text: str) -> Pair:
+    name, _, value = text.partition("=")
+    return OPTION_PREFIX + name, value
 
 
 def _without_secrets(line: str, redactor: Redactor) -> str:
@@ -185,7 +193,7 @@ def _with_the_usual_key(key: str, value: str) -> Pair:
     """People write `options=ms=9` for `options.ms=9`, and a setting as its flag."""
     setting, dot, name = key.partition(".")
     setting = setting.removeprefix("--").replace("-", "_")
-    if setting not in ("option", "options"):
+    if setting not in _OPTION_KEYS:
         return setting + dot + name, value
     if not dot:
         name, equals, value = value.partition("=")

@@ -70,7 +70,14 @@ def test_a_line_in_doubt_is_refused(text, cause):
 
 
 @pytest.mark.parametrize(
-    "text", ["user=bob password=zq7x", "a=1, password=zq7x", "password=zq7x user=bob", "--option password=zq7x"]
+    "text",
+    [
+        "user=bob password=zq7x",
+        "a=1, password=zq7x",
+        "password=zq7x user=bob",
+        "--option password=zq7x",
+        "options=password=a zq7x",
+    ],
 )
 def test_a_refused_line_comes_back_without_its_secret(text):
     for key in ("options", "new_settings"):
