@@ -20,6 +20,7 @@ from vlaprof.common.messages import as_key
 from vlaprof.profiler.compare import comparison
 from vlaprof.profiler.compare.comparability import conditions
 from vlaprof.profiler.compare.comparison import Comparison
+from vlaprof.profiler.compare.labels import checkpoint_of
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.jobs.worker import Worker
@@ -31,7 +32,6 @@ from vlaprof.profiler.record.signing import SigningKey, sign_files
 from vlaprof.profiler.record.store import parse_record, read_record
 from vlaprof.profiler.report import signature_words
 from vlaprof.profiler.report.terminal import ProgressLine
-from vlaprof.profiler.report.words import checkpoint_of
 from vlaprof.profiler.spec.pair import read_pair
 from vlaprof.profiler.spec.rules import read_rules
 from vlaprof.profiler.spec.run import read_spec

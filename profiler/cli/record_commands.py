@@ -29,6 +29,7 @@ def show(
     from vlaprof.profiler.cli.loop_view import show_loop
     from vlaprof.profiler.cli.record_view import render_record
     from vlaprof.profiler.cli.verification_view import show_signature
+    from vlaprof.profiler.compare.labels import labels
     from vlaprof.profiler.record.record import to_json
     from vlaprof.profiler.record.signatures import check_record
     from vlaprof.profiler.report.markdown import results_markdown
@@ -45,10 +46,10 @@ def show(
             for record in verified:
                 show_signature(check_record(record, allowed), prefix=f"{record.name}: ", stderr=True)
     else:
-        for number, record in enumerate(verified):
+        for number, (record, label) in enumerate(zip(verified, labels(verified), strict=True)):
             if number > 0:
                 print()
-            terminal.show(render_record(record))
+            terminal.show(render_record(record, label=label))
             if allowed or record.signature is not None:
                 print()
                 show_signature(check_record(record, allowed))

@@ -15,7 +15,7 @@ from vlaprof.protocols.breakdown import Breakdown
 _STYLES = {"warn": "yellow", "fail": "red", "pass": "green"}
 
 
-def render_record(record: Record, with_fault: bool = True) -> RenderableType:
+def render_record(record: Record, with_fault: bool = True, label: str | None = None) -> RenderableType:
     stages = figure_words.stages(record)
     if record.breakdown:
         # The breakdown says more than the stages do, so only the heading and the round trip stay.
@@ -28,7 +28,7 @@ def render_record(record: Record, with_fault: bool = True) -> RenderableType:
         _findings(record, with_fault),
     ]
 
-    heading = plain(record.name, "bold") + plain(f" on {words.device(record)}", "not bold")
+    heading = plain(label or record.name, "bold") + plain(f" on {words.device(record)}", "not bold")
     blocks: list[RenderableType] = [heading, plain(words.workload(record))]
     for table in tables:
         if table.row_count:

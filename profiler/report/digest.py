@@ -7,6 +7,7 @@ from pydantic import AwareDatetime
 
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare.comparability import group_key
+from vlaprof.profiler.compare.labels import checkpoint_of
 from vlaprof.profiler.compare.traits import Traits
 from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.record import Record
@@ -54,7 +55,7 @@ class Digest(Model):
             id=record.id,
             name=record.name,
             created=record.created.astimezone(timezone.utc),
-            checkpoint=words.checkpoint_of(record),
+            checkpoint=checkpoint_of(record),
             options=record.policy.options,
             status=record.status,
             outcome=words.verdict(record).status,

@@ -15,6 +15,8 @@ from vlaprof.common.messages import Message
 from vlaprof.control_loop.result import LoopResult
 from vlaprof.profiler.compare.comparability import group_key
 from vlaprof.profiler.compare.environment import names_that_differ
+from vlaprof.profiler.compare.labels import checkpoint_of, heading_notes, labels
+from vlaprof.profiler.compare.traits import Traits
 from vlaprof.profiler.drivers.optimize.result import Optimization
 from vlaprof.profiler.record.figures import HEADLINES, number
 from vlaprof.profiler.record.files import write_atomically
@@ -59,6 +61,7 @@ def template_environment(*folders: Path) -> Environment:
         breakdown_words=breakdown_words,
         workload_words=workload_words,
         comparison_words=comparison_words,
+        checkpoint_of=checkpoint_of,
         names_that_differ=names_that_differ,
         headlines=HEADLINES,
         version=__version__,
@@ -101,13 +104,15 @@ def render_report(records: Sequence[Record], loops: Sequence[LoopResult] = (), s
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(group_key(record), []).append(record)
-    labels = {record.id: label for record, label in zip(records, words.labels(records), strict=True)}
+    firsts = [group[0] for group in groups.values()]
+    headings = [f"{first.device.model} {words.workload(first)}" for first in firsts]
     template = template_environment().get_template("report.html")
     return template.render(
         records=records,
         loops=loops,
         groups=groups.values(),
-        labels=labels,
+        labels={record.id: label for record, label in zip(records, labels(records), strict=True)},
+        heading_notes=heading_notes(headings, [Traits.of(first) for first in firsts]),
         signature_of=partial(check_record, signers=signers),
         has_signers=signers is not None,
     )

@@ -9,8 +9,9 @@ from typing import Literal
 
 from vlaprof.common.model import Model
 from vlaprof.profiler.compare.environment import environment_of
+from vlaprof.profiler.compare.labels import checkpoint_of
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.report import step_names, words
+from vlaprof.profiler.report import step_names
 from vlaprof.profiler.report.step_names import Reading, Unit
 
 StepSource = Literal["stated", "metadata", "path", "name"]
@@ -59,7 +60,7 @@ class Lineage(Model):
 
 def _checkpoint_of(record: Record) -> str | None:
     """A link's target, unless only the link's own name gives the step."""
-    named, target = words.checkpoint_of(record), record.weights.link_target
+    named, target = checkpoint_of(record), record.weights.link_target
     if named and target and (step_names.read_path(target) or not step_names.read_path(named)):
         return target
     return named
@@ -138,7 +139,7 @@ def _launch_command(record: Record) -> str:
 
 
 def _paths_of_the_checkpoint(record: Record) -> list[PurePosixPath]:
-    return [PurePosixPath(path) for path in (words.checkpoint_of(record), record.weights.link_target) if path]
+    return [PurePosixPath(path) for path in (checkpoint_of(record), record.weights.link_target) if path]
 
 
 def _names(text: str, checkpoint_paths: list[PurePosixPath]) -> bool:

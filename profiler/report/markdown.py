@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from vlaprof.control_loop.result import LoopResult
+from vlaprof.profiler.compare.labels import heading_notes, labels
+from vlaprof.profiler.compare.traits import Traits
 from vlaprof.profiler.record.cadence import keeps_up
 from vlaprof.profiler.record.figures import HEADLINES, L95, span
 from vlaprof.profiler.record.record import Record
@@ -39,8 +41,9 @@ def records_markdown(records: Sequence[Record], signers: Signers | None = None) 
     if signers:
         rows[0].append("Signature")
     notes = []
-    for label, record in zip(words.labels(records), records, strict=True):
-        rows.append(_row(label, record))
+    workload_notes = heading_notes(_workload_texts(records), [Traits.of(record) for record in records])
+    for label, note, record in zip(labels(records), workload_notes, records, strict=True):
+        rows.append(_row(label, note, record))
         if has_a_rate:
             verdicts = keeps_up(record, record.summary)
             rows[-1].append(describe_keeping_up(verdicts) if verdicts else "–")
@@ -58,7 +61,11 @@ def records_markdown(records: Sequence[Record], signers: Signers | None = None) 
     return "\n\n".join(blocks)
 
 
-def _row(label: str, record: Record) -> list[str]:
+def _workload_texts(records: Sequence[Record]) -> list[str]:
+    return [f"{record.device.model} {words.workload(record)}" for record in records]
+
+
+def _row(label: str, workload_note: str, record: Record) -> list[str]:
     summary = record.summary
     cells = []
     for headline in HEADLINES.values():
@@ -67,7 +74,7 @@ def _row(label: str, record: Record) -> list[str]:
         if headline is L95 and value is not None:
             cell += f" ({span(summary.latency_p95_interval_ms)})"
         cells.append(cell)
-    workload = f"{words.workload(record)}; {summary.timed_requests} requests"
+    workload = "; ".join(filter(None, [words.workload(record), workload_note, f"{summary.timed_requests} requests"]))
     return [label, *cells, record.device.model, workload, words.verdict(record).text, record.id[:12]]
 
 

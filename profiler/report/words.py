@@ -1,6 +1,5 @@
 """A record in words, for the terminal, Markdown and HTML alike. Text that can name a setting is a Message."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,8 +20,6 @@ from vlaprof.profiler.report.rule_changes import judged_otherwise_today, withhel
 from vlaprof.profiler.report.workload_words import describe_replay, describe_robots
 from vlaprof.protocols.protocol import Protocol
 
-_LONGEST_PATH_IN_A_LABEL = 60
-
 
 class Verdict(NamedTuple):
     status: CheckStatus
@@ -38,40 +35,6 @@ def device(record: Record) -> str:
     if record.device.kind == "unknown":
         return record.device.model
     return f"{record.device.model} ({record.device.kind})"
-
-
-def checkpoint_of(record: Record) -> str | None:
-    """The folder of its main weights, or their file where there is only one."""
-    paths = [file.path for file in record.weights.files if file.main]
-    try:
-        return os.path.commonpath(paths)
-    except ValueError:
-        return None
-
-
-def labels(records: Sequence[Record]) -> list[str]:
-    """Their names. Records of one name also get the parts of their checkpoints and options that not all share."""
-    name_counts = Counter(record.name for record in records)
-    if not records:
-        return []
-    shared_path_parts = set.intersection(*(set(_checkpoint_parts(record)) for record in records))
-    shared_options = set.intersection(*(set(record.policy.options.items()) for record in records))
-
-    def label(record: Record) -> str:
-        if name_counts[record.name] == 1:
-            return record.name
-        own_path = "/".join(part for part in _checkpoint_parts(record) if part not in shared_path_parts)
-        pieces = [record.name, own_path[-_LONGEST_PATH_IN_A_LABEL:]]
-        for key, value in record.policy.options.items():
-            if (key, value) not in shared_options:
-                pieces.append(f"{key}={value}")
-        return " ".join(piece for piece in pieces if piece)
-
-    return [label(record) for record in records]
-
-
-def _checkpoint_parts(record: Record) -> list[str]:
-    return (checkpoint_of(record) or "").split("/")
 
 
 def workload(record: Record) -> str:

@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
 from vlaprof.common.errors import InputError, printable
+from vlaprof.common.messages import as_key
 from vlaprof.profiler.record.files import SIGNATURE_START, read_signature, signature_path
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.signatures import SignatureCheck
@@ -29,9 +30,19 @@ class JobList(BaseModel):
     jobs: list[Job]
 
 
+class UnjudgedRecords(BaseModel):
+    limit: str
+    count: int
+    reason: str
+
+
 class RecordList(BaseModel):
     records: list[Digest]
     total: int
+    unjudged: list[UnjudgedRecords]
+    """Those that are left out only because they lack the figure for a limit."""
+    fitting_without_loading: int
+    """How many of the total meet `max_memory_gib` by M alone, since their loading was not seen."""
     damaged: dict[str, str]
     """What is wrong with each file that could not be read."""
     unread: int
@@ -85,8 +96,13 @@ def record_routes(catalogue: Catalogue) -> APIRouter:
         listing = catalogue.listing()
         matching = selection.matching(listing.digests)
         return RecordList(
-            records=selection.page_by_device(matching),
+            records=selection.page(matching),
             total=len(matching),
+            unjudged=[
+                UnjudgedRecords(limit=each.limit, count=each.count, reason=printable(each.reason.spelled(as_key)))
+                for each in selection.unjudged(listing.digests)
+            ],
+            fitting_without_loading=selection.count_fitting_without_loading(matching),
             damaged=listing.damaged,
             unread=listing.unread,
         )

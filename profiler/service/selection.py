@@ -82,9 +82,6 @@ class Selection(BaseModel):
     def page(self, digests: list[Digest]) -> list[Digest]:
         return self._sorted(digests)[self.offset : self.offset + self.limit]
 
-    def page_by_device(self, digests: list[Digest]) -> list[Digest]:
-        return self.page(digests)
-
     def page_by_conditions(self, digests: list[Digest]) -> list[Digest]:
         """Comparable records stay together, and each group stands where its first record would."""
         ordered = self._sorted(digests)

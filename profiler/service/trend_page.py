@@ -6,11 +6,12 @@ from typing import Literal, get_args, get_origin
 
 from fastapi import APIRouter, Request, Response
 
+from vlaprof.common.errors import InputError
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.digest import Digest
 from vlaprof.profiler.report.lineage import Lineage
 from vlaprof.profiler.service.catalogue import Catalogue
-from vlaprof.profiler.service.list_page import LIMIT_LABELS, notes_of_headings, selection_of
+from vlaprof.profiler.service.list_page import LIMIT_LABELS, notes_of_headings, selection_of, typed_values
 from vlaprof.profiler.service.rendering import page
 from vlaprof.profiler.service.selection import Selection
 from vlaprof.profiler.service.trend import differences_of, point_name, step_source, trends_of
@@ -36,12 +37,14 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
 
     @routes.get("/trend")
     def trend(request: Request) -> Response:
-        selection = selection_of(request)
         listing = catalogue.listing()
         digests = [digest.changed(summary=digest.summary_today) for digest in listing.digests]
-        searchable = [_searchable_by_run(digest) for digest in digests if digest.status == "complete"]
-        matching_ids = {digest.id for digest in selection.matching(searchable)}
-        matching = [digest for digest in digests if digest.id in matching_ids]
+        problem = None
+        try:
+            selection, candidates = selection_of(request), [each for each in digests if each.status == "complete"]
+        except InputError as error:
+            selection, candidates, problem = Selection(), [], error.message
+        matching = selection.matching(candidates)
         groups = _comparable_groups(matching)
         trends = []
         jumps = []
@@ -53,13 +56,15 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
                 trends += trends_of(lines, own_jumps, {digest.id for digest in newest_first[:_MOST_TREND_POINTS]})
         return page(
             "trend.html",
-            filters=_filters(selection, devices=sorted({digest.device for digest in digests})),
+            422 if problem else 200,
+            problem=problem,
+            filters=_filters(typed_values(request), devices=sorted({digest.device for digest in digests})),
             jumps=sorted(jumps, key=lambda listed: listed[0].growth, reverse=True),
             trends=trends,
             point_name=point_name,
             step_source=step_source,
             heading_notes=notes_of_headings(matching),
-            unjudged=selection.unjudged(searchable),
+            unjudged=selection.unjudged(candidates),
             limit_labels=LIMIT_LABELS,
             has_several_groups=len(groups) > 1,
             left_out=len(groups[_MOST_TREND_GROUPS:]),
@@ -69,16 +74,12 @@ def trend_routes(catalogue: Catalogue) -> APIRouter:
     return routes
 
 
-def _searchable_by_run(digest: Digest) -> Digest:
-    return digest.changed(workload=f"{digest.workload} {_run_of(digest.lineage) or ''}")
-
-
-def _filters(selection: Selection, devices: list[str]) -> list[_Filter]:
+def _filters(typed: dict[str, str], devices: list[str]) -> list[_Filter]:
     """The search, and every other filter that is set."""
     filters = []
     for key, field in Selection.model_fields.items():
-        value = getattr(selection, key)
-        if key in _NO_FILTERS or (key != "q" and value == field.default):
+        value = typed.get(key, "")
+        if key in _NO_FILTERS or (key != "q" and not value):
             continue
         choices = []
         if key == "device":
@@ -86,7 +87,7 @@ def _filters(selection: Selection, devices: list[str]) -> list[_Filter]:
         elif get_origin(field.annotation) is Literal:
             choices = list(get_args(field.annotation))
         label = _FILTER_LABELS.get(key, key.replace("_", " ").capitalize())
-        filters.append(_Filter(key, label, f"{value:.12g}" if isinstance(value, float) else str(value), choices))
+        filters.append(_Filter(key, label, value, choices))
     return filters
 
 

@@ -61,6 +61,16 @@ def test_the_command_tells_its_sides_apart_and_has_the_load_peak(form):
     assert "Load peak" in said and "the limit is 2.5%" in said
 
 
+def test_reports_and_show_tell_records_and_workloads_apart():
+    files = [save_record(make_record([1], protocol={"seed": seed})) for seed in (1, 2)]
+    assert "policy (inputs seed 2) on Fake A" in vlaprof("show", *files).out
+    table = vlaprof("show", *files, "--markdown").out
+    assert "| policy (inputs seed 2) |" in table and "; inputs seed 2; 1 requests" in table
+    vlaprof("report", *files)
+    report = Path("report.html").read_text()
+    assert "<b>inputs seed 2</b>" in report and "<h1>policy (inputs seed 2)</h1>" in report
+
+
 @pytest.mark.parametrize(
     ("old", "new", "differs"),
     [

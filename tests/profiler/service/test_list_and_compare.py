@@ -20,6 +20,7 @@ from vlaprof.profiler.service.catalogue import Catalogue
 from vlaprof.profiler.service.comparison_page import comparison_routes
 from vlaprof.profiler.service.list_page import list_routes
 from vlaprof.profiler.service.refusals import answer_errors
+from vlaprof.profiler.service.trend_page import trend_routes
 
 STEADY = [100 + n % 10 / 10 for n in range(200)]
 
@@ -42,7 +43,12 @@ def serving(*records):
     catalogue.listing(budget_s=600)
     app = FastAPI()
     answer_errors(app)
-    for routes in (list_routes(catalogue, NoJobs()), comparison_routes(catalogue), record_routes(catalogue)):
+    for routes in (
+        list_routes(catalogue, NoJobs()),
+        comparison_routes(catalogue),
+        record_routes(catalogue),
+        trend_routes(catalogue),
+    ):
         app.include_router(routes)
     return TestClient(app)
 
@@ -69,6 +75,7 @@ def test_fitting_counts_loading_and_says_where_that_is_unknown():
     page = client.get("/", params={"max_memory_gib": "0.3"})
     assert names(page) == ["openpi"] and "For 1 of those listed, only M is known to fit" in text(page)
     assert "1 record is left out" in text(page) and "M is absent. Both sides" in text(page)
+    assert client.get("/api/records", params={"max_memory_gib": 0.3}).json()["fitting_without_loading"] == 1
     assert "0.938 to load" in text(client.get("/", params={"max_memory_gib": "1"}))
     page = client.get("/", params={"by": "peak_memory_gib desc"})
     assert names(page) == ["big_load", "openpi", withheld.name] and "8.00 withheld today" in text(page)
@@ -94,6 +101,9 @@ def test_a_filter_says_how_many_it_could_not_judge_and_why(query, count, causes)
     page = text(client.get("/", params=query))
     assert f"{count} records are left out" in page
     assert [cause for cause in causes if cause not in page] == []
+    unjudged = client.get("/api/records", params=query).json()["unjudged"]
+    assert sum(each["count"] for each in unjudged) == count and "`requests` 200 or more" in str(unjudged)
+    assert "L95 rests on under 200 requests" in text(client.get("/trend", params=query))
 
 
 def test_a_chosen_order_holds_across_groups_and_devices():
@@ -176,6 +186,8 @@ def test_a_limit_is_read_as_people_type_it_or_refused_with_the_form_kept():
         assert page.status_code == 422 and cause in text(page) and "No record matches" not in page.text
         assert f'value="{typed}"' in page.text and 'value="kept"' in page.text
         assert client.get("/api/records", params={key: typed}).status_code == 422
+        page = client.get("/trend", params={key: typed})
+        assert cause in text(page) and f'value="{typed}"' in page.text
 
 
 def test_a_tolerance_is_read_as_people_type_it_or_refused_with_the_form_kept():
