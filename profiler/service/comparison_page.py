@@ -74,6 +74,7 @@ def comparison_routes(catalogue: Catalogue) -> APIRouter:
             "compare.html",
             422 if problem else 200,
             sides=sides,
+            signatures=catalogue.signatures_of([old, new]),
             labels=labels(sides),
             result=result,
             problem=problem,

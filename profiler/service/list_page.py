@@ -53,6 +53,7 @@ def list_routes(catalogue: Catalogue, jobs: JobQueue) -> APIRouter:
             unjudged=selection.unjudged(candidates),
             fitting_without_loading=selection.count_fitting_without_loading(matching),
             digests=shown,
+            signatures=catalogue.signatures_of(digest.id for digest in shown),
             heading_notes=notes_of_headings(matching),
             row_notes=notes_of_rows(shown),
             ticked=ticked,

@@ -1,5 +1,6 @@
 """The settings of a run."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -31,6 +32,13 @@ _EVERYWHERE = ("run", "attach", "host")
 _WORKLOAD = "Workload"
 _BUDGETS = "Budgets (exit 1 unless met)"
 _OUTPUT = "Output"
+
+
+def _as_protocol(given: Any) -> Any:
+    """A record's command spells a protocol that was given as a map in JSON."""
+    if isinstance(given, str) and given.startswith(('{"', "{}")):
+        return json.loads(given)
+    return given
 
 
 class Spec(Settings):
@@ -154,6 +162,7 @@ class Spec(Settings):
     ] = False
     protocol: Annotated[
         Text | dict[str, JsonValue] | None,
+        BeforeValidator(_as_protocol),
         Setting(
             label="Protocol",
             help="What the robot sends: a YAML file, or a preset such as robotwin or openpi-droid.",
@@ -507,6 +516,8 @@ def _as_arguments(key: str, value: Any) -> list[str]:
         return [f"{flag}={name}={text}" for name, text in value.items()]
     if key == "speedups":
         return [f"{flag}={','.join(value)}"]
+    if isinstance(value, dict):
+        return [f"{flag}={json.dumps(value)}"]
     if isinstance(value, list):
         return [f"{flag}={item}" for item in value]
     return [f"{flag}={value}"]

@@ -12,6 +12,7 @@ from vlaprof.profiler.jobs.scheduler import Scheduler
 from vlaprof.profiler.measure.weights.files import remembered_sha256
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SourceFile
+from vlaprof.profiler.record.signing import SigningKey
 from vlaprof.profiler.record.store import read_folder
 from vlaprof.profiler.record.weights import WeightFile
 from vlaprof.profiler.sweep.cells import Sweep
@@ -25,6 +26,10 @@ _SERVER_NOT_OURS = "nothing shows whether a server that the sweep does not start
 _PACKAGES_NOT_SEEN = (
     "the server's packages cannot be seen, and may have changed. To keep such cells, begin `launch` with the "
     "server's Python, as in `.venv/bin/python serve.py`"
+)
+_NOT_SIGNED = (
+    "this key has not signed the earlier record, and a sweep signs only what it measures. To keep such cells, first "
+    "sign their records with `vlaprof sign`"
 )
 _FROM_AN_EARLIER_RELEASE = "the earlier record does not say in what environment it was measured"
 
@@ -41,6 +46,9 @@ class Earlier:
 
 class EarlierRecords:
     def __init__(self, sweep: Sweep, scheduler: Scheduler, keeps_busy: bool) -> None:
+        # Opening them refuses a missing or locked key before any cell is measured.
+        named_keys = {cell.spec.sign_key for cell in sweep.cells}
+        self._signing_keys = {name: SigningKey.open(name) for name in named_keys if name}
         records, _ = read_folder(sweep.out)
         self._newest_first = [record for record in records if record.status == "complete" and record.cell]
         self._sweep_folder = sweep.folder
@@ -70,6 +78,9 @@ class EarlierRecords:
                 today = record.under_todays_rules()
                 if _machine_was_busy(today) and not self._keeps_busy:
                     return Earlier(why_stale=_BUSY)
+                key = planned.cell.spec.sign_key
+                if key and not self._signing_keys[key].has_signed(record):
+                    return Earlier(why_stale=_NOT_SIGNED)
                 return Earlier(today)
         return Earlier(why_stale=_what_changed(of_the_cell[0], fingerprint))
 
