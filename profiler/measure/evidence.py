@@ -39,7 +39,6 @@ class Measurement:
 def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, fault: str | None) -> Evidence:
     setup = _fullest_setup(subject, measured.launches)
     runtime = setup.runtime
-    publish = subject.redactor.publish
     return Evidence(
         name=heading.name,
         created=heading.created,
@@ -48,8 +47,8 @@ def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, f
         protocol=setup.protocol,
         workload=setup.workload,
         policy=_with_settings_warnings(subject, setup),
-        weights=setup.weights.changed(link_target=publish(setup.weights.link_target)),
-        training=Training(run=publish(subject.spec.training_run), step=subject.spec.training_step),
+        weights=setup.weights,
+        training=Training(run=subject.spec.training_run, step=subject.spec.training_step),
         device=setup.device,
         host=setup.host,
         server=ServerFacts(

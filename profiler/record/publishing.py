@@ -9,7 +9,8 @@ from vlaprof.profiler.record.schema import Evidence
 _NAMES_AND_SETTINGS = (
     "fault", "name", "command", "environment", "runtime_settings", "scoring.version",
     "protocol.name", "protocol.instruction", "protocol.frames", "protocol.episodes", "protocol.layout",
-    "policy.source", "policy.options", "policy.details", "policy.source_files.path",
+    "training.run", "weights.link_target", "policy.source", "policy.options",
+    "policy.details", "policy.source_files.path",
     "weights.files.path", "weights.skipped.path", "weights.skipped.reason", "workload.replay.names",
     "breakdown.next_steps", "breakdown.modules.path", "breakdown.parts.path", "breakdown.memory.part",
     "breakdown.operators.name",

@@ -19,6 +19,7 @@ from vlaprof.profiler.record.verification import verify
 
 DEFAULT_FOLDER = "records"
 MAX_RECORD_BYTES = 256 * 2**20
+_RESCUE_PREFIX = "vlaprof-rescued-"
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,30 @@ def keep(path: Path, content: bytes, what: str = "record") -> tuple[Path | None,
         problem = f"Cannot write to the folder {path.parent}: {str(error.strerror).lower()}."
     else:
         return path, None
-    # Each of these may be on another disk, and the last is in memory.
-    for place in (cache_folder(), os.environ.get("TMPDIR", "/tmp"), "/var/tmp", "/dev/shm"):
+    for place in _rescue_places():
         with suppress(OSError):
-            rescued = _write_in_a_new_folder(Path(place), path.name, content)
+            rescued = _write_in_a_new_folder(place, path.name, content)
             return rescued, f"{problem} The {what} is kept at {rescued} instead."
     return None, f"{problem} No other folder could take the {what}, so it is not saved."
 
 
+def _rescue_places() -> tuple[Path, ...]:
+    """Each of these may be on another disk, and the last is in memory."""
+    return cache_folder(), Path(os.environ.get("TMPDIR", "/tmp")), Path("/var/tmp"), Path("/dev/shm")
+
+
+def rescue_folders() -> set[Path]:
+    """Those in which `keep` has put something that its own folder could not take."""
+    folders: set[Path] = set()
+    for place in _rescue_places():
+        with suppress(OSError):
+            folders.update(place.glob(f"{_RESCUE_PREFIX}*"))
+    return folders
+
+
 def _write_in_a_new_folder(place: Path, name: str, content: bytes) -> Path:
     place.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="vlaprof-rescued-", dir=place))
+    folder = Path(tempfile.mkdtemp(prefix=_RESCUE_PREFIX, dir=place))
     try:
         write_atomically(folder / name, content)
     except OSError:

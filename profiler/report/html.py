@@ -36,6 +36,7 @@ from vlaprof.profiler.report import (
     words,
     workload_words,
 )
+from vlaprof.profiler.report.lineage import Lineage
 from vlaprof.protocols.protocol import describe_cameras
 
 
@@ -62,6 +63,7 @@ def template_environment(*folders: Path) -> Environment:
         workload_words=workload_words,
         comparison_words=comparison_words,
         checkpoint_of=checkpoint_of,
+        lineage_of=Lineage.of,
         names_that_differ=names_that_differ,
         headlines=HEADLINES,
         version=__version__,

@@ -45,6 +45,10 @@ class Lineage(Model):
     software: dict[str, str]
     """What changes with time: the policy's code, the packages and the machine."""
 
+    @property
+    def run(self) -> str | None:
+        return self.step.run if self.step else self.stated_run
+
     @classmethod
     def of(cls, record: Record) -> "Lineage":
         checkpoint = _checkpoint_of(record)

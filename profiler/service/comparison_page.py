@@ -98,10 +98,10 @@ def _redirect_ticked(catalogue: Catalogue, ticked: set[str]) -> Response:
 
 
 def _choose_sides(one: Record, other: Record) -> dict[str, str]:
-    """OLD has the lower training step if both have one, and otherwise was measured first."""
+    """OLD has the lower training step if both are of one run, and otherwise was measured first."""
     one_step = training_step(Digest.of(one))
     other_step = training_step(Digest.of(other))
-    if one_step and other_step and one_step.number != other_step.number:
+    if one_step and other_step and one_step.run == other_step.run and one_step.number != other_step.number:
         order = "step"
         one_is_old = one_step.number < other_step.number
     else:

@@ -6,26 +6,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from vlaprof.common.folders import cache_folder
 from vlaprof.profiler.record.files import write_atomically
+from vlaprof.profiler.record.store import rescue_folders
 
 
 def rescued_files(pattern: str) -> list[Path]:
     """Those that `record.store.keep` has rescued under such a name. Anyone can write to /tmp, so only our own count."""
     found = []
-    for folder in _rescue_folders():
+    for folder in rescue_folders():
         with suppress(OSError):
             if folder.lstat().st_uid == os.geteuid():
                 found += [file for file in folder.glob(pattern) if file.suffix != ".partial"]
     return found
-
-
-def _rescue_folders() -> set[Path]:
-    folders: set[Path] = set()
-    for place in (cache_folder(), Path(os.environ.get("TMPDIR", "/tmp")), Path("/var/tmp"), Path("/dev/shm")):
-        with suppress(OSError):
-            folders.update(place.glob("vlaprof-rescued-*"))
-    return folders
 
 
 def rescued_beside(logs: Iterable[str]) -> list[Path]:

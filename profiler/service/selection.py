@@ -150,6 +150,5 @@ def _search_patterns(query: str) -> list[re.Pattern[str]]:
 
 def _searched_text(digest: Digest) -> str:
     options = [f"{key}={value}" for key, value in digest.options.items()]
-    lineage = digest.lineage
-    run = lineage.step.run if lineage.step else lineage.stated_run
+    run = digest.lineage.run
     return " ".join([digest.name, digest.workload, digest.checkpoint or "", run or "", *options]).casefold()

@@ -100,8 +100,4 @@ def _comparable_groups(digests: list[Digest]) -> list[list[Digest]]:
 
 def trend_search(record: Record) -> str:
     """The words that find the other checkpoints of the record's training run."""
-    return _run_of(Lineage.of(record)) or record.name
-
-
-def _run_of(lineage: Lineage) -> str | None:
-    return lineage.step.run if lineage.step else lineage.stated_run
+    return Lineage.of(record).run or record.name

@@ -20,7 +20,15 @@ def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[st
     _read_side(shared, {"policy": old["policy"]} if "policy" in old else {})
     old_spec = with_action_samples_for(_read_labelled_side("OLD", shared, old), rules.max_action_error)
     new_spec = with_action_samples_for(_read_labelled_side("NEW", shared, new), rules.max_action_error)
+    states_its_own_step = any(key.replace("-", "_") == "training_step" for key in (*old, *new))
+    has_other_weights = _weights_of(old_spec) != _weights_of(new_spec)
+    if has_other_weights and shared.get("training_step") is not None and not states_its_own_step:
+        raise InputError(message("OLD and NEW have different weights, so give each its own {--training-step}."))
     return old_spec, new_spec, rules
+
+
+def _weights_of(spec: Spec) -> list[str | None]:
+    return [*spec.checkpoint] or [spec.policy]
 
 
 def _read_labelled_side(label: str, shared: Mapping[str, Any], own: Mapping[str, Any]) -> Spec:

@@ -238,3 +238,9 @@ def test_a_mistake_in_one_sides_settings_names_that_side():
     assert "own settings" not in vlaprof("ab", "demo", "--steps", 0).text
     with pytest.raises(api.InputError, match="take a dict"):
         api.ab("demo", new="steps=4")
+
+
+@pytest.mark.parametrize("sides", [("--new", "checkpoint=b"), ("--old", "checkpoint=a"), ("other.py",)])
+def test_one_training_step_is_not_stated_for_two_sets_of_weights(sides):
+    result = vlaprof("ab", "policy.py", *sides, "--training-step", 1000)
+    assert result.code == 2 and "give each its own --training-step" in result.text
