@@ -63,12 +63,13 @@ def _match(record: Record, given: _GivenFiles) -> CheckpointMatch:
 
     copies = {file.path: given.copies_of(file, given.all) for file in weights.files}
     accounted_for = {copy for found in copies.values() for copy in found}
+    copies_of_bases = {copy for file in weights.files if file not in main for copy in copies[file.path]}
     for file in weights.files:
         name = _name_in(folder, file.path)
         namesakes = given.named(name)
-        if file not in main:
-            # A base model's file often has the name of one in the checkpoint itself.
-            namesakes = [each for each in namesakes if each not in accounted_for or each in copies[file.path]]
+        # A base model's file often has the name of one in the checkpoint itself.
+        of_another_model = copies_of_bases if file in main else accounted_for
+        namesakes = [each for each in namesakes if each not in of_another_model or each in copies[file.path]]
         if namesakes and not given.copies_of(file, namesakes):
             problems.append(f"{namesakes[0]} differs from the {name} that was measured.")
             accounted_for.add(namesakes[0])
@@ -80,7 +81,7 @@ def _match(record: Record, given: _GivenFiles) -> CheckpointMatch:
             remarks.append(f"The policy also loaded {file.path}, which was not checked. Name it too, to check it.")
 
     problems += _strangers(given, accounted_for, weights, folder)
-    for sentence, differs in _compare_the_configs(record, given, folder):
+    for sentence, differs in _compare_the_configs(record, given, main, copies):
         (problems if differs else remarks).append(sentence)
     if problems:
         return CheckpointMatch(status="different", problems=problems, remarks=remarks)
@@ -145,17 +146,45 @@ def _strangers(given: _GivenFiles, accounted_for: set[Path], weights: Weights, f
                 yield f"{file} holds weights that the record does not list."
 
 
-def _compare_the_configs(record: Record, given: _GivenFiles, folder: PurePath) -> Iterator[tuple[str, bool]]:
+def _compare_the_configs(
+    record: Record, given: _GivenFiles, main: list[WeightFile], copies: dict[str, list[Path]]
+) -> Iterator[tuple[str, bool]]:
     """The configs and code that the policy read from beside its weights. Gives a sentence, and whether one differs."""
+    main_folder = _common_folder(main)
+    by_folder: dict[PurePath, list[WeightFile]] = {}
+    for file in record.weights.files:
+        by_folder.setdefault(main_folder if file in main else PurePath(file.path).parent, []).append(file)
+    places_by_folder = {folder: _places_of(folder, files, copies) for folder, files in by_folder.items()}
+    all_places = {place for places in places_by_folder.values() for place in places}
+
     for source in record.policy.source_files:
-        if source.sha256 is None or not PurePath(source.path).is_relative_to(folder):
+        folders_above = [folder for folder in by_folder if PurePath(source.path).is_relative_to(folder)]
+        if source.sha256 is None or not folders_above:
+            continue
+        folder = max(folders_above, key=lambda each: len(each.parts))
+        places = places_by_folder[folder]
+        if folder != main_folder and not places:
             continue
         name = _name_in(folder, source.path)
-        namesakes = sorted(given.named(name), key=lambda file: len(file.parts))
+        # Each model has its own config.json, so only the one beside these weights will do.
+        namesakes = [file for file in given.named(name) if _without(file, name) in places]
         if not namesakes:
-            yield f"The policy also read {name} from beside its weights. It is not among these files.", False
+            namesakes = [file for file in given.named(name) if _without(file, name) not in all_places]
+        if not namesakes:
+            read = name if folder == main_folder else source.path
+            yield f"The policy also read {read} from beside its weights. It is not among these files.", False
         elif all(given.sha256(file) != source.sha256 for file in namesakes):
-            yield f"{namesakes[0]} differs from the {name} that the policy read.", True
+            nearest = min(namesakes, key=lambda file: len(file.parts))
+            yield f"{nearest} differs from the {name} that the policy read.", True
+
+
+def _places_of(folder: PurePath, weights: Sequence[WeightFile], copies: dict[str, list[Path]]) -> set[PurePath]:
+    """Where a measured folder is now, going by the copies of its weights."""
+    return {_without(copy, _name_in(folder, file.path)) for file in weights for copy in copies[file.path]}
+
+
+def _without(path: PurePath, name: PurePath) -> PurePath:
+    return PurePath(*path.parts[: -len(name.parts)])
 
 
 def _doubt_about(weights: Weights) -> str | None:

@@ -11,6 +11,7 @@ from tests.records import make_record, save_record
 from tests.support import QUICK, ROOT, vlaprof, write_policy, write_torch, write_weights
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.reasons import because
+from vlaprof.profiler.record.schema import SourceFile
 from vlaprof.profiler.record.weights import SkippedFile, WeightFile, Weights
 
 
@@ -124,3 +125,40 @@ def test_the_checkpoint_of_a_real_run_with_its_config():
     assert answer(record, "shipped") == "same:"
     Path("shipped/config.json").write_text('{"steps": 2}')
     assert answer(record, "shipped").endswith("config.json differs from the config.json that the policy read.")
+
+
+def fine_tune_and_base(configs):
+    """Each folder has a model.safetensors and a config.json."""
+    files = [listed("ck/model.safetensors", 100), listed("base/model.safetensors", 200, main=False)]
+    sources = []
+    for folder, config in zip(("ck", "base"), configs, strict=True):
+        Path(folder, "config.json").write_text(config)
+        digest = hashlib.sha256(config.encode()).hexdigest()
+        sources.append(SourceFile(path=f"~/elsewhere/{folder}/config.json", sha256=digest))
+    policy = make_record([5]).policy.changed(source_files=sources)
+    return save_record(make_record([5], weights=Weights(basis="observed", files=files), policy=policy))
+
+
+@pytest.mark.parametrize("configs", [("[1]", "[2]"), ("[1]", "[1]")])
+@pytest.mark.parametrize("changed", ["ck", "base"])
+def test_each_config_is_held_against_the_one_beside_its_own_weights(configs, changed):
+    record = fine_tune_and_base(configs)
+    assert answer(record, "ck", "base") == "same:"
+    Path(changed, "config.json").write_text("[3]")
+    said = answer(record, "ck", "base")
+    assert said.startswith("different:") and f"{changed}/config.json differs" in said and said.count("differs") == 1
+
+
+def test_swapped_configs_differ_and_a_copy_in_a_subfolder_does_not_stand_in():
+    record = fine_tune_and_base(("[1]", "[2]"))
+    Path("ck/config.json").write_text("[2]")
+    Path("base/config.json").write_text("[1]")
+    assert answer(record, "ck", "base").count("config.json differs") == 2
+    Path("ck/backup").mkdir()
+    Path("ck/backup/config.json").write_text("[1]")
+    assert "ck/config.json differs" in answer(record, "ck")
+
+
+def test_a_base_model_alone_is_not_called_changed():
+    said = answer(fine_tune_and_base(("[1]", "[2]")), "base")
+    assert said.startswith("different:") and "ck/model.safetensors was measured" in said and "differs" not in said
