@@ -85,18 +85,22 @@ class Catalogue:
         return self._best_signed(copies) if copies else None
 
     def signatures_of(self, record_ids: Iterable[str]) -> dict[str, SignatureCheck]:
-        """For the rows of a page. It is empty without signers, and lacks those that there was no time for yet."""
+        """For the rows of a page. It is empty without signers. Those that there was no time for are not checked yet."""
         if not self.signatures.has_signers:
             return {}
         copies = (self._listing or self.listing()).copies
         deadline_s = time.monotonic() + _SIGNATURES_BUDGET_S
         checks = {}
         for record_id in record_ids:
-            if record_id in copies:
-                checks[record_id] = self.signatures.of_file(self._best_signed(copies[record_id]))
+            if record_id not in copies:
+                continue
             # Two are always checked, for a page that compares them.
-            if len(checks) >= 2 and time.monotonic() > deadline_s:
-                break
+            if len(checks) < 2 or time.monotonic() <= deadline_s:
+                checks[record_id] = self.signatures.of_file(self._best_signed(copies[record_id]))
+            elif any(signature_path(path).exists() for path in copies[record_id]):
+                checks[record_id] = SignatureCheck(status="not_checked")
+            else:
+                checks[record_id] = SignatureCheck(status="unsigned")
         return checks
 
     def _best_signed(self, copies: list[Path]) -> Path:

@@ -145,3 +145,13 @@ def test_the_rows_of_a_list_are_checked_once_and_only_with_signers(key, monkeypa
         assert catalogue.signatures_of(ids) == checks
     forge(path)
     assert catalogue.signatures.of_file(path).status == "invalid"
+
+
+def test_a_row_that_there_was_no_time_for_says_so(key, monkeypatch):
+    monkeypatch.setattr("vlaprof.profiler.service.catalogue._SIGNATURES_BUDGET_S", -1)
+    records = [make_record([latency_ms]) for latency_ms in (5, 6, 7, 8)]
+    paths = [save_record(record) for record in records]
+    for path in paths[:3]:
+        sign_by_hand(path, key)
+    checks = Catalogue(Path("records"), Path("cache"), Path("signers")).signatures_of(each.id for each in records)
+    assert [check.status for check in checks.values()] == ["trusted", "trusted", "not_checked", "unsigned"]
