@@ -90,7 +90,7 @@ class Catalogue:
             return {}
         copies = (self._listing or self.listing()).copies
         deadline_s = time.monotonic() + _SIGNATURES_BUDGET_S
-        checks = {}
+        checks: dict[str, SignatureCheck] = {}
         for record_id in record_ids:
             if record_id not in copies:
                 continue
