@@ -66,9 +66,10 @@ def _describe_change(headline: Headline, figure: Change) -> str:
         return "none"
     if abs(figure.change) < _LEAST_SHARE_SHOWN * (figure.old or 0):
         return "under 0.1%"
-    if figure.change > 0:
-        return f"+{headline.text(figure.change)}"
-    return headline.text(figure.change)
+    # A tiny figure is otherwise written in full, and a difference has no such precision.
+    change = figure.change if abs(figure.change) >= 1 else float(f"{figure.change:.3g}")
+    sign = "+" if change > 0 else ""
+    return f"{sign}{headline.text(change)}"
 
 
 def remarks(comparison: Comparison) -> Iterator[str]:

@@ -15,6 +15,8 @@ from vlaprof.profiler.record.schema import CheckStatus, KeepsUp, Summary
 from vlaprof.profiler.report import words
 from vlaprof.profiler.report.lineage import Lineage
 
+_CHECKS_OF_THE_MACHINE = ("cpu_sharing", "gpu_sharing", "throttling")
+
 
 # No field has a default, so that a cache of digests that lack one is refused and made again.
 class Digest(Model):
@@ -40,6 +42,8 @@ class Digest(Model):
     lineage: Lineage
     """Its training run and step, and what else decides which line of a trend it is on."""
     failed_checks: int
+    machine_warnings: list[str]
+    """The checks that warned of a shared or throttled machine, which may have slowed the policy."""
     unmet_budgets: int
     keeps_up: KeepsUp | None
     """Under today's rules. Null without a control rate or an L95."""
@@ -51,6 +55,7 @@ class Digest(Model):
     @classmethod
     def of(cls, record: Record) -> "Digest":
         today = record.under_todays_rules().summary
+        warnings = [check.name for check in record.checks if check.status == "warn"]
         return cls(
             id=record.id,
             name=record.name,
@@ -70,6 +75,7 @@ class Digest(Model):
             lineage=Lineage.of(record),
             traits=Traits.of(record),
             failed_checks=len([check for check in record.checks if check.status == "fail"]),
+            machine_warnings=[name for name in warnings if name in _CHECKS_OF_THE_MACHINE],
             unmet_budgets=len([budget for budget in record.budgets if not budget.met]),
             summary=record.summary,
             summary_today=today,

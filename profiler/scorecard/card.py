@@ -21,6 +21,7 @@ from vlaprof.profiler.scorecard.units import Table, check_profile
 # Rounded, so that a P of exactly the limit is not lost to floating point.
 _COMPARED_DECIMALS = 9
 _MOST_INTERFACES_SHOWN = 6
+_LIMITS_ON_A_RECORD = ("max_p95_ms", "max_memory_gib", "min_d")
 
 
 class Reason(BaseModel):
@@ -135,6 +136,8 @@ def make_scorecard(table: Table, records: Path | None, pick: Pick, screen: Scree
     left_out = []
     for unit in scored:
         reasons = list(screen.reasons(unit))
+        if unit.id in deployments.reasons:
+            reasons = [_despite_a_record(reason) for reason in reasons]
         if reasons:
             left_out.append(LeftOut(**dict(unit), reasons=reasons))
         else:
@@ -149,6 +152,13 @@ def make_scorecard(table: Table, records: Path | None, pick: Pick, screen: Scree
         gates=_gates(scored, screen),
         notes=[*table.notes, *deployments.notes],
     )
+
+
+def _despite_a_record(reason: Reason) -> Reason:
+    """The unit's record may well have the figure, so "not measured" alone would be false."""
+    if reason.kind != "not_measured" or reason.limit not in _LIMITS_ON_A_RECORD:
+        return reason
+    return reason.model_copy(update={"detail": f"{reason.detail} by a record that the table can use"})
 
 
 def _without_home(folder: Path) -> str:

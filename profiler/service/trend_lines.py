@@ -57,6 +57,11 @@ class Jump:
         return interval_of(self.headline, self.before)[1] is None
 
     @property
+    def machine_warnings(self) -> list[str]:
+        """Why the later L95 may be the machine's doing, and not the policy's."""
+        return self.after.machine_warnings if self.headline is L95 else []
+
+    @property
     def other_changes(self) -> list[str]:
         """Only a line along time can have any."""
         return differing_keys([self.before.lineage.software, self.after.lineage.software])

@@ -1,8 +1,11 @@
 """A sweep's HTML report."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from markupsafe import Markup, escape
 
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.report.html import template_environment
@@ -52,6 +55,7 @@ def render_page(sweep: Sweep, outcomes: Sequence[Outcome], findings: Findings) -
         cells.append(shown)
     template = template_environment(Path(__file__).with_name("templates")).get_template("sweep.html")
     return template.render(
+        with_keys=_with_keys_as_code,
         name=sweep.name,
         choice=words.choice(findings),
         choice_tone=_tone_of_the_choice(findings),
@@ -61,6 +65,11 @@ def render_page(sweep: Sweep, outcomes: Sequence[Outcome], findings: Findings) -
         plots=plots(sweep, findings),
         has_charts=sum(1 for cell in cells if cell.record) <= _MOST_RECORDS_IN_FULL,
     )
+
+
+def _with_keys_as_code(sentence: str) -> Markup:
+    """The sentences are the terminal's too, where a key of the sweep's file stands between backticks."""
+    return Markup(re.sub(r"`([a-z0-9_]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def _tone_of_the_choice(findings: Findings) -> str:

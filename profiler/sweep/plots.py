@@ -102,6 +102,8 @@ def _trade_off_plot(findings: Findings, speed: _Quantity) -> Markup | None:
         if len(resampling_rmses) == 1 and max(resampling_rmses):
             axes.axvline(max(resampling_rmses), color=charts.GREY, linestyle=":", linewidth=1, label="another seed")
         axes.margins(x=0.2)
+        # An RMSE is never negative, so the left has only the room for a marker at 0.
+        axes.set_xlim(left=-0.05 * axes.get_xlim()[1])
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         charts.name_points(axes, names)
 

@@ -41,6 +41,8 @@ class CellResult(BaseModel):
     is_reference: bool = False
     action_difference: ActionDifference | None = None
     """From the reference that has the same values otherwise."""
+    unequal_chunks: tuple[int, int] | None = None
+    """The lengths of its chunks and of the reference's, where they differ. Only the shorter was compared."""
     within_action_error: bool | None = None
     """Whether it was shown to be. Null without a limit."""
     action_finding: Finding | None = None
@@ -144,10 +146,19 @@ def _with_actions(result: CellResult, record: Record, reference: Outcome, limit:
             result.within_action_error = False
         return result
     result.action_difference = difference
+    result.unequal_chunks = _unequal_chunks(record, reference.record)
     if limit is not None:
         result.action_finding = difference.against(limit)
         result.within_action_error = difference.exceeds(limit) is False
     return result
+
+
+def _unequal_chunks(record: Record, reference: Record | None) -> tuple[int, int] | None:
+    if reference is None or record.samples.actions is None or reference.samples.actions is None:
+        return None
+    own_length = len(record.samples.actions.seeded[0])
+    reference_length = len(reference.samples.actions.seeded[0])
+    return None if own_length == reference_length else (own_length, reference_length)
 
 
 def _first_obstacle(result: CellResult) -> Obstacle | None:

@@ -80,10 +80,20 @@ def _caveats(chosen: CellResult, findings: Findings) -> Iterator[str]:
         yield _on_close_cells(chosen, findings)
     if chosen.keeps_up and chosen.keeps_up.neither:
         yield f"It does not keep up at {chosen.keeps_up.control_hz:g} Hz."
+    if chosen.unequal_chunks:
+        yield _on_unequal_chunks(*chosen.unequal_chunks)
     if chosen.checks_not_passed:
         yield f"Its record warns of {listed(list(chosen.checks_not_passed))}."
     if findings.max_action_error is None and len(findings.cells) > 1:
         yield f"The actions had no part in this choice. For that, set {as_key('max_action_error')} and a reference."
+
+
+def _on_unequal_chunks(own_length: int, reference_length: int) -> str:
+    compared = count_of(min(own_length, reference_length), "action")
+    return (
+        f"It predicts {count_of(own_length, 'action')} and the reference {reference_length}, "
+        f"so the RMSE covers only the first {compared} of each chunk."
+    )
 
 
 def _on_close_cells(chosen: CellResult, findings: Findings) -> str:
@@ -193,6 +203,8 @@ def _on_actions(findings: Findings) -> Iterator[str]:
         f"Another seed alone moves the reference's actions by {moved}."
     )
     for cell in findings.cells:
+        if cell.unequal_chunks and cell.label != findings.fastest:
+            yield f"{cell.label}: {_on_unequal_chunks(*cell.unequal_chunks)}"
         if cell.action_difference and cell.action_difference.max:
             yield f"{cell.label}: {_on_one_difference(cell.action_difference, findings.max_action_error)}"
 
