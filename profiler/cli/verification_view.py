@@ -32,7 +32,8 @@ class Verification:
 
     def failures(self) -> list[str]:
         sentences = []
-        if self.demands_a_signer and not self.signature.is_trusted:
+        lacks_its_signer = self.demands_a_signer and not self.signature.is_trusted
+        if lacks_its_signer or self.signature.status == "invalid":
             sentences.append(signature_words.sentence(self.signature))
         if self.checkpoint and self.checkpoint.status != "same":
             sentences += [_CHECKPOINT_VERDICTS[self.checkpoint.status], *self.checkpoint.problems[:_MOST_LINES]]

@@ -1,4 +1,4 @@
-"""Runs OpenSSH's `ssh-keygen -Y`, which makes and checks every signature. It is never let ask a question."""
+"""Runs OpenSSH's `ssh-keygen -Y`, which makes and checks every signature. It is never allowed to ask a question."""
 
 import os
 import re

@@ -76,6 +76,7 @@ def score_unit(unit: Unit, table: Table, record: Record | None, why_no_record: s
     intervals = {"P": capability.interval, "D": _d_interval(record, figures, table)}
     covered = _dimension_coverage(scores, capability, figures, table)
     owed = _owed(capability, figures, why_no_record)
+    terms = {name: _terms(weights, scores, intervals) for name, weights in table.profiles.items()}
     return ScoredUnit(
         id=unit.id,
         label=unit.label or unit.id,
@@ -104,8 +105,8 @@ def score_unit(unit: Unit, table: Table, record: Record | None, why_no_record: s
         score_intervals=intervals,
         subscores=_subscores(capability, figures, table),
         dimension_coverage=covered,
-        total={name: _total(weights, scores) for name, weights in table.profiles.items()},
-        total_intervals={name: _total_interval(weights, scores, intervals) for name, weights in table.profiles.items()},
+        total={name: _total(each) for name, each in terms.items()},
+        total_intervals={name: interval_of_sum(each) if each else None for name, each in terms.items()},
         coverage={name: _coverage(weights, covered) for name, weights in table.profiles.items()},
         missing={letter: text for letter, text in owed.items() if scores[letter] is None},
         command=None if record else measuring_command(unit, out),
@@ -165,7 +166,9 @@ def _dimension_coverage(
     return covered
 
 
-def _total(weights: tuple[float, ...], scores: Mapping[str, float | None]) -> float | None:
+def _terms(
+    weights: tuple[float, ...], scores: Mapping[str, float | None], intervals: Mapping[str, Bounds | None]
+) -> list[Term] | None:
     """Absent if any score of positive weight is. The weight of an absent score is never given to the others."""
     terms = []
     for letter, weight in zip(DIMENSIONS, weights, strict=True):
@@ -174,22 +177,12 @@ def _total(weights: tuple[float, ...], scores: Mapping[str, float | None]) -> fl
         score = scores[letter]
         if score is None:
             return None
-        terms.append(weight * score)
-    return math.fsum(terms)
-
-
-def _total_interval(
-    weights: tuple[float, ...], scores: Mapping[str, float | None], intervals: Mapping[str, Bounds | None]
-) -> Bounds | None:
-    terms = []
-    for letter, weight in zip(DIMENSIONS, weights, strict=True):
-        if weight == 0:
-            continue
-        score = scores[letter]
-        if score is None:
-            return None
         terms.append(Term(weight, score, intervals.get(letter) or (score, score)))
-    return interval_of_sum(terms)
+    return terms
+
+
+def _total(terms: list[Term] | None) -> float | None:
+    return None if terms is None else math.fsum(term.weight * term.value for term in terms)
 
 
 def _coverage(weights: tuple[float, ...], covered: Mapping[str, float]) -> float:

@@ -123,7 +123,9 @@ class Catalogue:
             earlier = self.path_of(record.id)
             if earlier:
                 held = self.signatures.of_file(earlier)
-                if worth(offered) <= worth(held):
+                # A stranger's key must not bring other bytes for a record that is here, nor make it look suspect.
+                may_vouch = offered.is_trusted or (not self.signatures.has_signers and earlier.read_bytes() == content)
+                if worth(offered) <= worth(held) or not may_vouch:
                     return Upload(digest, is_new=False, signature=held)
             try:
                 self._keep(record, signature, earlier)

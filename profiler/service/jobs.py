@@ -163,12 +163,15 @@ class JobQueue:
         protocol_of(spec)
         return spec.changed(out=str(self.records))
 
+    def _require_still_confined(self, request: JobRequest) -> None:
+        """A link may have been pointed out of the folder while the job waited. An InputError fails the job."""
+        self._order(request)
+
     def _schedule(self, job: StoredJob, order: Order) -> None:
         logs: list[str] = []
 
         def on_start(slot: DeviceSlot) -> None:
-            # A link may have been pointed out of the folder while the job waited. An InputError fails the job.
-            self._order(job.request)
+            self._require_still_confined(job.request)
             self.store.move(job.id, "queued", "running", device=slot.device)
 
         def on_log(path: Path) -> None:

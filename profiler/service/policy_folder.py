@@ -13,9 +13,9 @@ from vlaprof.profiler.record.scoring import load_scoring
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.protocol_file import load_protocol, preset_names
 
-_LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,;:\"'\[(])(/|~(?!\d)|\.\.(?!\.))|/\.\.(?!\.)")
-_SIGN_BETWEEN_WORDS = re.compile(r"(?<![\w-])(\w+) +(?:/|~|\.\.) +(?=\w)")
-"""As in "push left / right". After a flag, as in "--root / now", it is a path."""
+_LEAVES_THE_FOLDER = re.compile(r"://|(^|[\s=,;:\"'\[(])(/|~(?!\d[^\s/]*(?:\s|$))|\.\.(?!\.))|/\.\.(?!\.)")
+_SIGN_BETWEEN_WORDS = re.compile(r"(?<![\w-])(\w+) +(?:/ +(?=\w)|~ +(?=\d))")
+"""As in "push left / right" and "about ~ 5 cm". After a flag, as in "--root / now", it is a path."""
 _POLICY_FILE = re.compile(r"(?P<file>.+\.py)(?P<function>:\w+)?")
 
 
@@ -56,7 +56,8 @@ class PolicyFolder:
             return protocol
         if "." not in protocol:
             raise InputError(f"There is no preset '{protocol}'{suggest(protocol, preset_names())}.")
-        return str(self._inside(protocol))
+        # Its frames and episodes are beside the file itself, and not beside a link to it.
+        return str(self._inside(protocol).resolve())
 
     def _policy(self, named: str) -> tuple[str, str | None]:
         """The policy, and its interpreter."""

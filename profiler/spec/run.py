@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -36,9 +37,12 @@ _OUTPUT = "Output"
 
 def _as_protocol(given: Any) -> Any:
     """A record's command spells a protocol that was given as a map in JSON."""
-    if isinstance(given, str) and given.startswith(('{"', "{}")):
+    if not isinstance(given, str) or not re.match(r'\s*\{\s*["}]', given):
+        return given
+    try:
         return json.loads(given)
-    return given
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
 
 
 class Spec(Settings):

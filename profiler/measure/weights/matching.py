@@ -46,6 +46,9 @@ class _GivenFiles:
 def match_checkpoint(record: Record, names: Sequence[str]) -> CheckpointMatch:
     try:
         given = _GivenFiles([locate(name) for name in names])
+        if record.fault:
+            reason = "The run did not finish, so the record does not show which weights ran."
+            return CheckpointMatch(status="unknown", problems=[reason])
         if not record.weights.files:
             reason = record.weights.absent or "No weights were named or loaded."
             return CheckpointMatch(status="unknown", problems=[f"The record has no hashes of weights. {reason}"])
@@ -82,7 +85,10 @@ def _match(record: Record, given: _GivenFiles) -> CheckpointMatch:
 
     problems += _strangers(given, accounted_for, weights, folder)
     for sentence, differs in _compare_the_configs(record, given, main, copies):
-        (problems if differs else remarks).append(sentence)
+        if differs:
+            problems.append(sentence)
+        else:
+            remarks.append(sentence)
     if problems:
         return CheckpointMatch(status="different", problems=problems, remarks=remarks)
     doubt = _doubt_about(weights)

@@ -18,6 +18,7 @@ from vlaprof.profiler.service.policy_folder import PolicyFolder
 from vlaprof.profiler.spec.labels import ALL_SETTINGS, as_label
 from vlaprof.profiler.spec.pair import read_pair
 from vlaprof.profiler.spec.run import Spec
+from vlaprof.protocols.protocol_file import load_protocol
 
 
 @pytest.fixture
@@ -160,7 +161,10 @@ def test_prose_is_not_taken_for_a_path(root, text):
     assert PolicyFolder(root, None).confine(Spec(policy="p.py", options={"prompt": text})).options == {"prompt": text}
 
 
-@pytest.mark.parametrize("text", ["/", "..", "~", "~bob/x", "read /etc/x", "--root / now", "a/../..", "a,../b", "x /"])
+@pytest.mark.parametrize(
+    "text",
+    ["/", "..", "~", "~bob/x", "read /etc/x", "--root / now", "a/../..", "a,../b", "x /", "a .. b", "a ~ b", "~1/x"],
+)
 def test_a_path_that_leaves_the_folder_is_still_refused(root, text):
     with pytest.raises(InputError, match="leaves the policies folder"):
         PolicyFolder(root, None).confine(Spec(policy="p.py", options={"config": text}))
@@ -226,3 +230,12 @@ def test_the_lists_offer_what_a_job_can_use_and_say_what_they_leave_out(root, mo
 def test_a_message_names_by_its_label_only_a_field_that_the_form_has():
     for key in ALL_SETTINGS:
         assert as_label(key).startswith("“") == (key in job_form.labels()), key
+
+
+def test_a_linked_protocol_finds_its_frames_beside_itself(root):
+    (root / "team/protocols").mkdir(parents=True)
+    (root / "team/protocols/arm.yaml").write_text("frames: ../frames")
+    (root / "team/frames").mkdir()
+    (root / "current.yaml").symlink_to("team/protocols/arm.yaml")
+    confined = PolicyFolder(root, None).confine(Spec(policy="p.py", protocol="current.yaml"))
+    assert Path(load_protocol(confined.protocol).frames).resolve() == root / "team/frames"

@@ -162,3 +162,10 @@ def test_swapped_configs_differ_and_a_copy_in_a_subfolder_does_not_stand_in():
 def test_a_base_model_alone_is_not_called_changed():
     said = answer(fine_tune_and_base(("[1]", "[2]")), "base")
     assert said.startswith("different:") and "ck/model.safetensors was measured" in said and "differs" not in said
+
+
+def test_a_run_that_did_not_finish_vouches_for_no_weights():
+    write_weights("model.safetensors")
+    vlaprof("run", write_policy(load="1 / 0"), "--checkpoint", "model.safetensors", *QUICK)
+    (record,) = Path("records").glob("*.json")
+    assert answer(record, "model.safetensors").startswith("unknown: The run did not finish")
