@@ -122,7 +122,7 @@ def _launches_needed(ratio: Ratio, gap: float, launches: int) -> int | None:
 def _what_would_settle_pairs(needed: int | None, pairs: int, key: str) -> str | Message:
     if needed:
         return message(
-            "About {more} more {pairs} would settle it: run ab again with a higher {--max-time}, or with more "
+            "About {more} more {pairs} would settle it: compare them again with a higher {--max-time}, or with more "
             "{--launches} if you gave that.",
             more=needed - pairs,
             pairs="pair" if needed - pairs == 1 else "pairs",

@@ -155,3 +155,21 @@ def test_a_row_that_there_was_no_time_for_says_so(key, monkeypatch):
         sign_by_hand(path, key)
     checks = Catalogue(Path("records"), Path("cache"), Path("signers")).signatures_of(each.id for each in records)
     assert [check.status for check in checks.values()] == ["trusted", "trusted", "not_checked", "unsigned"]
+
+
+@pytest.mark.parametrize(("signers", "padding"), [(Path("signers"), b""), (Path("signers"), b" "), (None, b" ")])
+def test_a_strangers_upload_does_not_stand_in_for_a_record_that_is_here(key, signers, padding):
+    held = save_record(make_record([5]))
+    copy = Path("copy.json")
+    copy.write_bytes(held.read_bytes() + padding)
+    catalogue = Catalogue(Path("records"), Path("cache"), signers)
+    kept = catalogue.add(copy.read_bytes(), signature=sign_by_hand(copy, make_key("eve")))
+    assert kept.signature.status == "unsigned" and len(records_in()) == 1 and not sig(held).exists()
+
+
+def test_a_signature_that_does_not_fit_fails_verify_without_signers(key):
+    path = save_record(make_record([5]))
+    sign_by_hand(path, key)
+    assert vlaprof("verify", path).code == 0
+    forge(path)
+    assert vlaprof("verify", path).code == 1
