@@ -17,10 +17,11 @@ from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.loadgen.sender import send_timed
 from vlaprof.profiler.drivers.capacity import _judge
+from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.metrics import write_textfile
 from vlaprof.profiler.record.schema import Limit
 from vlaprof.profiler.report.cadence_words import describe_cadence
-from vlaprof.profiler.service.form_values import validate_spec
+from vlaprof.profiler.service.job_validation import validate_for_the_form
 from vlaprof.profiler.spec.run import read_spec
 from vlaprof.protocols.protocol_file import DEFAULT_PRESET, load_protocol
 
@@ -232,8 +233,8 @@ def test_the_time_to_refill_at_covers_the_actions_that_must_be_left():
 def test_the_form_refuses_too_few_requests_to_show_keeping_up():
     spec = read_spec({"policy": "demo", "control_hz": 30, "must_keep_up": "blocking", "requests": 71})
     with pytest.raises(InputError, match="needs 72 timed requests"):
-        validate_spec(spec)
-    validate_spec(spec.changed(requests=72))
+        validate_for_the_form(Order(spec=spec))
+    validate_for_the_form(Order(spec=spec.changed(requests=72)))
 
 
 @pytest.mark.parametrize(
