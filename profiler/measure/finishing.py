@@ -36,7 +36,8 @@ def read_the_figures(
         readings = readings.changed(ends_unlike_whole_episodes=is_unlike)
     # Some policies load a part only when they first need it.
     setup = replace(launch.setup, runtime=runtime)
-    setup = setups.with_files(setup, subject.inventory, prepared.greeting.description, plan.watch, server)
+    earlier = request.first.setup.weights if request.first else None
+    setup = setups.with_files(setup, subject.inventory, prepared.greeting.description, plan.watch, server, earlier)
     return replace(launch, setup=setup, readings=readings)
 
 

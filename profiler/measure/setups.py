@@ -15,6 +15,7 @@ from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.traffic import Robots, rate_of_each_robot_hz
 from vlaprof.profiler.measure.weights.inventory import Inspection, Inventory
 from vlaprof.profiler.measure.weights.observed import find_source_files
+from vlaprof.profiler.record.weights import Weights
 from vlaprof.protocols.control import Description, Resolved, Runtime, with_reply_length
 from vlaprof.protocols.protocol import Protocol, ResetMode
 
@@ -45,13 +46,27 @@ def with_first_reply(setup: Setup, server: Server, sender: Sender) -> Setup:
     return replace(setup, workload=workload, device=device, process_seen=server.pid is not None)
 
 
-def with_files(setup: Setup, inventory: Inventory, description: Description, watch: FileWatch, server: Server) -> Setup:
-    """The weights, and the policy's own code and configs."""
+def with_files(
+    setup: Setup,
+    inventory: Inventory,
+    description: Description,
+    watch: FileWatch,
+    server: Server,
+    earlier: Weights | None = None,
+) -> Setup:
+    """The weights, and the policy's own code and configs. `earlier` is what the same policy's first launch found."""
     opened = watch.opened_files(server.pid)
     reported = [Path(path) for path in description.weights]
     overwritten = [Path(path) for path in description.overwritten_weights]
     inspection = Inspection(server.held_tensors, description.weights_are_exact, setup.policy.kind == "object")
-    weights = inventory.count(reported, opened, overwritten, inspection)
+    weights = None
+    if earlier:
+        # Listing the policy's tensors is slow, and for the same files it would show the same.
+        unchecked = inventory.count(reported, opened, overwritten, replace(inspection, held_tensors=lambda: None))
+        if unchecked.files == earlier.files and unchecked.absent_reason is None:
+            weights = earlier
+    if weights is None:
+        weights = inventory.count(reported, opened, overwritten, inspection)
     if setup.policy.kind == "lerobot" and weights.never_opened():
         raise InputError(
             message(

@@ -130,6 +130,9 @@ def _find_candidates(
 ) -> list[_Candidate]:
     candidates = []
     for file in opened:
+        # Thousands of modules are opened, and locating each would take longer than importing them did.
+        if is_code(file.path) and ".." not in file.path.parts and identity(file.status) not in named_files:
+            continue
         location = _locate(file, named_files, checkpoints)
         if is_code(location.path) and not location.is_named_by_itself():
             continue
@@ -273,7 +276,7 @@ def is_code(path: Path) -> bool:
 
 def find_source_files(opened: Sequence[Path], started_ns: int) -> list[SourceFile]:
     """The policy's own code and configs. Code that was written after the server started gets no hash."""
-    paths = {_source_of(path) for path in opened}
+    paths = {_source_of(path) for path in opened if ".." in path.parts or not _is_software(path)}
     found = []
     for path in sorted(paths):
         with suppress(OSError):
