@@ -6,21 +6,17 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.messages import Message, joined
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.compare.comparison import EXIT_CODES, compare
-from vlaprof.profiler.compare.ratio import LEAST_PAIRS
-from vlaprof.profiler.compare.verdict import judge_figures
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
+from vlaprof.profiler.drivers.enough import DEFAULT_AB_TIME_S, has_enough_pairs
 from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
-from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
+from vlaprof.profiler.drivers.recording import open_recording, raise_if_a_refusal
 from vlaprof.profiler.drivers.time_limit import TimeLimit
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.processes.signals import signals_held
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment
-from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.spec.rules import Rules
-
-DEFAULT_MAX_TIME_S = 180.0
 
 
 def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress: Progress, clock: Clock) -> Ending:
@@ -38,14 +34,14 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
                 old_others = new_others = devices.enter_context(holding_the_device(old.subject, progress))
                 if deployments[0].target.device != deployments[1].target.device:
                     new_others = devices.enter_context(holding_the_device(new.subject, progress))
-                time_limit = TimeLimit.from_now(clock, order.spec.max_time or DEFAULT_MAX_TIME_S)
+                time_limit = TimeLimit.from_now(clock, order.spec.max_time or DEFAULT_AB_TIME_S)
                 while True:
                     began_s = clock.now_s()
                     prefix = time_limit.announce(f"Pair {len(measured.pairs) + 1}")
                     pair = measured.measure_the_next(old.subject, new.subject, order.rules, progress.prefixed(prefix))
                     measured = measured.with_another(pair)
                     pair.raise_if_cut_short()
-                    if _is_enough(old, new, measured, order.rules, time_limit.allows_another_round(began_s)):
+                    if has_enough_pairs(old, new, measured, order.rules, time_limit.allows_another_round(began_s)):
                         break
         except BaseException as caught:
             raise_if_a_refusal(caught, measured.launches(OLD) + measured.launches(NEW))
@@ -55,21 +51,6 @@ def run_pairs(order: Order, deployments: tuple[Deployment, Deployment], progress
             old_ending = old.conclude(measured.measurement(OLD, old_others), error)
             new_ending = new.conclude(measured.measurement(NEW, new_others), error)
     return _compare(old_ending, new_ending, order.rules)
-
-
-def _is_enough(old: Recording, new: Recording, measured: Pairs, rules: Rules, has_time_for_another: bool) -> bool:
-    before = old.draft(measured.measurement(OLD))
-    after = new.draft(measured.measurement(NEW))
-    if before.summary.latency_p95_ms is None or after.summary.latency_p95_ms is None:
-        # A check withholds it, and more pairs would not change that.
-        return True
-    spec = old.subject.spec
-    if spec.launches:
-        return len(measured.pairs) >= spec.launches
-    needs_more_requests = not spec.requests and before.summary.timed_requests < LEAST_SCORED_REQUESTS
-    if len(measured.pairs) < LEAST_PAIRS or needs_more_requests:
-        return False
-    return judge_figures(before, after, rules).verdict != "cannot_tell" or not has_time_for_another
 
 
 def _compare(old: Ending, new: Ending, rules: Rules) -> Ending:

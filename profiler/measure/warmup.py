@@ -5,15 +5,13 @@ from statistics import median
 
 from vlaprof.loadgen.sender import Sender, warm_up
 from vlaprof.profiler.measure.launch import LaunchRequest
+from vlaprof.profiler.measure.launch_length import LEAST_CHOSEN_REQUESTS, worthwhile_requests
 from vlaprof.profiler.measure.processes.file_watch import OPEN_COST_MS, FileWatch, WatchInTheWayError
 from vlaprof.profiler.measure.progress import Progress, duration
 from vlaprof.profiler.measure.sources.source import Source
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.protocol import Protocol
 
-LEAST_LAUNCHES = 3
-_LEAST_CHOSEN_REQUESTS = math.ceil(LEAST_SCORED_REQUESTS / LEAST_LAUNCHES)
-_MOST_WORTHWHILE_REQUESTS = 500
 _LEAST_PERIODS = 20
 """A backlog takes some periods of each robot's schedule to show."""
 _LEAST_TO_SHOW_STEADINESS = 14
@@ -34,7 +32,7 @@ def warm_the_server_up(
     probes = sent_before - 1
     least_requests = max(protocol.warmup - probes, min(protocol.warmup, _LEAST_TO_SHOW_STEADINESS))
     opens_before = watch.calls_seen
-    timed_requests = (stated_requests(protocol, request) or _LEAST_CHOSEN_REQUESTS) * (1 + request.launches_to_come)
+    timed_requests = (stated_requests(protocol, request) or LEAST_CHOSEN_REQUESTS) * (1 + request.launches_to_come)
 
     def report() -> None:
         done = len(sender.untimed) - sent_before
@@ -105,11 +103,9 @@ def choose_requests(protocol: Protocol, request: LaunchRequest, source: Source, 
     for_a_backlog = _LEAST_PERIODS * source.traffic.robots
     frames = source.observations.inputs.own_frames
     if stated is None:
-        # A slow start is worth more timed requests.
-        worthwhile = round(startup_s / 3 / source.request_s(source.sender.untimed))
         requests = source.observations.choose_requests(
-            least=max(_LEAST_CHOSEN_REQUESTS, for_a_backlog),
-            worthwhile=min(worthwhile, _MOST_WORTHWHILE_REQUESTS),
+            least=max(LEAST_CHOSEN_REQUESTS, for_a_backlog),
+            worthwhile=worthwhile_requests(startup_s, source.request_s(source.sender.untimed)),
             reset=source.sender.reset_mode,
         )
     elif LEAST_SCORED_REQUESTS <= stated < frames:

@@ -1,0 +1,65 @@
+"""How many launches of a `run`, and how many pairs of an `ab`, are enough."""
+
+from vlaprof.profiler.compare.ratio import LEAST_PAIRS
+from vlaprof.profiler.compare.verdict import judge_figures
+from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
+from vlaprof.profiler.drivers.recording import Recording
+from vlaprof.profiler.measure.evidence import Measurement
+from vlaprof.profiler.measure.launch import LaunchResult, Subject
+from vlaprof.profiler.measure.launch_length import LEAST_LAUNCHES
+from vlaprof.profiler.record.schema import Summary
+from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.spec.rules import Rules
+
+DEFAULT_RUN_TIME_S = 45.0
+DEFAULT_AB_TIME_S = 180.0
+_NARROW_SHARE = 0.05
+_PLENTY_OF_REQUESTS = 1500
+"""A workload that makes launches this long is not repeated beyond the default time."""
+
+
+def fixed_launches(subject: Subject) -> int | None:
+    """None where the run chooses its own length."""
+    spec = subject.spec
+    if spec.launches:
+        return spec.launches
+    if subject.deployment.protocol.requests or not spec.starts_its_server:
+        return 1
+    return None
+
+
+def has_enough_launches(recording: Recording, launches: list[LaunchResult], has_time_for_another: bool) -> bool:
+    fixed = fixed_launches(recording.subject)
+    if fixed is not None:
+        return len(launches) >= fixed
+    summary = recording.draft(Measurement(launches)).summary
+    if summary.latency_p95_ms is None:
+        # A check withholds it, and more launches would not change that.
+        return True
+    if summary.timed_requests >= _PLENTY_OF_REQUESTS and not has_time_for_another:
+        return True
+    if len(launches) < LEAST_LAUNCHES or summary.timed_requests < LEAST_SCORED_REQUESTS:
+        return False
+    return _is_narrow(summary, summary.latency_p95_ms) or not has_time_for_another
+
+
+def _is_narrow(summary: Summary, p95_ms: float) -> bool:
+    low_ms, high_ms = summary.latency_p95_interval_ms
+    if low_ms is None or high_ms is None:
+        return False
+    return max(p95_ms - low_ms, high_ms - p95_ms) <= _NARROW_SHARE * p95_ms
+
+
+def has_enough_pairs(old: Recording, new: Recording, measured: Pairs, rules: Rules, has_time_for_another: bool) -> bool:
+    before = old.draft(measured.measurement(OLD))
+    after = new.draft(measured.measurement(NEW))
+    if before.summary.latency_p95_ms is None or after.summary.latency_p95_ms is None:
+        # A check withholds it, and more pairs would not change that.
+        return True
+    spec = old.subject.spec
+    if spec.launches:
+        return len(measured.pairs) >= spec.launches
+    needs_more_requests = not spec.requests and before.summary.timed_requests < LEAST_SCORED_REQUESTS
+    if len(measured.pairs) < LEAST_PAIRS or needs_more_requests:
+        return False
+    return judge_figures(before, after, rules).verdict != "cannot_tell" or not has_time_for_another
