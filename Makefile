@@ -10,10 +10,10 @@ demo: .venv/installed
 	$(BIN)/vlaprof run demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 4 -m 'not slow and not gpu and not peers'
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow and not gpu and not peers'
 
 test-slow: .venv/installed
-	$(BIN)/pytest --numprocesses 4 -m slow
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m slow
 
 # It also needs prometheus, promtool, chromium and docker-compose on the path.
 test-peers: .venv/installed $(PEERS)

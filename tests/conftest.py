@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,11 @@ def pytest_ignore_collect(collection_path, config):
     if config.option.markexpr == "gpu" and collection_path.is_file() and collection_path.parent.name != "gpu":
         return True
     return None
+
+
+def pytest_collection_finish():
+    """Every full garbage collection would walk through torch and all the tests, and stall a measurement meanwhile."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -57,6 +57,7 @@ def write_frames(count):
 # A policy that does not load or answer
 
 
+@pytest.mark.slow
 def test_add_the_projects_root_to_pythonpath():
     Path("project/envs").mkdir(parents=True)
     Path("project/envs/sizes.py").write_text("HORIZON = 5")
@@ -74,6 +75,7 @@ def test_name_another_function():
     assert l95_ms(measured("run", form.replace("FUNCTION", "build"), *QUICK)) >= MODEL_MS
 
 
+@pytest.mark.slow
 def test_rename_a_module_that_clashes():
     Path("queue.py").write_text("HORIZON = 5")
     assert "Rename yours" in vlaprof("run", write_policy(load="from queue import HORIZON"), *QUICK).text
@@ -87,6 +89,7 @@ def test_return_the_actions_under_their_key():
     assert record["protocol"]["prediction_horizon"] == 5
 
 
+@pytest.mark.slow
 def test_pass_a_function_that_builds_what_cannot_be_sent():
     class Policy:
         def __init__(self, settings):
@@ -114,6 +117,7 @@ def test_raise_a_timeout(slow_part, flag):
     measured(*run, flag, 1, named, 60)
 
 
+@pytest.mark.slow
 def test_load_another_kind_of_checkpoint_in_a_policy_file():
     size = write_weights("model/model.safetensors", 100_000)
     command = advised(vlaprof("run", "model", *QUICK).text, r"vlaprof (run FILE.py --checkpoint \S+)")
@@ -124,6 +128,7 @@ def test_load_another_kind_of_checkpoint_in_a_policy_file():
 # Settings
 
 
+@pytest.mark.slow
 def test_return_what_is_in_force_from_describe():
     run = ("run", "policy.py", *QUICK, "--steps", 4, "--precision", "bf16")
     write_policy()
@@ -133,6 +138,7 @@ def test_return_what_is_in_force_from_describe():
 
 
 @pytest.mark.parametrize(("flags", "text"), [(("--rate", 10), ""), ((), "control_hz: 80"), (("--control-hz", 80), "")])
+@pytest.mark.slow
 def test_give_the_robots_a_rate(flags, text):
     run = ("run", write_policy(infer=MODEL), *CPU, "--requests", 10, "--warmup", 2, "--robots", 2)
     assert "give --rate or --control-hz" in vlaprof(*run).text
@@ -140,6 +146,7 @@ def test_give_the_robots_a_rate(flags, text):
 
 
 @pytest.mark.parametrize("returned", [3, 12, 30])
+@pytest.mark.slow
 def test_set_a_horizon_to_the_length_of_a_reply(returned):
     def run(horizons):
         text = "".join(f"{key}: {value}\n" for key, value in horizons.items())

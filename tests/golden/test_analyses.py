@@ -41,6 +41,7 @@ def test_every_check_finds_fault_with_some_golden_case():
         (statistics, "_TAIL"),
     ],
 )
+@pytest.mark.slow
 def test_a_threshold_that_moves_by_a_fifth_is_noticed(monkeypatch, module, threshold):
     monkeypatch.setattr(module, threshold, 0.8 * getattr(module, threshold))
     assert changed_cases()

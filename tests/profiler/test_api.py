@@ -132,6 +132,7 @@ def test_a_policys_failure_brings_its_incomplete_record_and_its_last_words():
     assert failure.value.record.status == "incomplete" and "last words" in failure.value.output
 
 
+@pytest.mark.slow
 def test_a_table_takes_what_save_returns():
     record = vlaprof.measure(write_policy(), device="cpu", requests=3, warmup=0)
     assert vlaprof.table(record.save()) == vlaprof.table([record])

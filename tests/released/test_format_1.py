@@ -49,6 +49,7 @@ def test_a_memory_budget_keeps_the_verdict_of_its_own_format(name):
 
 
 @pytest.mark.parametrize("name", ["complete", "own-frames"])
+@pytest.mark.slow
 def test_a_record_compares_with_a_new_one_of_the_same_protocol(name):
     old = RELEASED / f"records/{name}.json"
     protocol = {key: value for key, value in json.loads(old.read_text())["protocol"].items() if value is not None}
@@ -62,6 +63,7 @@ def test_a_record_compares_with_a_new_one_of_the_same_protocol(name):
     assert result["latency_p95_ratio"] > 5 and set(result["varied"]) <= {"device"}
 
 
+@pytest.mark.slow
 def test_the_job_database_opens_with_a_job_in_each_state():
     shutil.copytree(RELEASED / "records", "records")
     Path("records/.service").mkdir()

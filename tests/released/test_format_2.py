@@ -74,6 +74,7 @@ def test_a_record_can_be_shown_in_words(path):
     assert read(path)["name"] in vlaprof("show", path).out
 
 
+@pytest.mark.slow
 def test_every_record_can_be_reported():
     assert vlaprof("report", *RECORDS).code == 0
     page = Path("report.html").read_text()
@@ -97,6 +98,7 @@ def test_a_changed_verdict_is_refused_even_with_a_new_id(name, budget):
     assert vlaprof("verify", "changed.json").code == 1
 
 
+@pytest.mark.slow
 def test_every_record_with_an_l95_compares_with_a_new_one():
     new = measure_anew(ROBOT)
     new_ms = read(new)["summary"]["latency_p95_ms"]
@@ -107,6 +109,7 @@ def test_every_record_with_an_l95_compares_with_a_new_one():
 
 
 @pytest.mark.parametrize("name", ["several-launches", "own-frames"])
+@pytest.mark.slow
 def test_a_new_record_of_the_same_protocol_has_the_same_conditions(name):
     protocol = dict(ROBOT)
     if name == "own-frames":
@@ -121,6 +124,7 @@ def test_the_two_sides_of_an_ab_compare_with_each_other():
     assert (result.code, result.json["verdict"]) == (1, "regression")
 
 
+@pytest.mark.slow
 def test_the_job_database_opens_with_a_job_in_each_state():
     stored = {job["request"]["name"]: job for job in stored_jobs()}
     states = {job["state"] for job in stored.values()}

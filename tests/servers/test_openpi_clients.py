@@ -129,6 +129,7 @@ def test_attach_learns_the_inputs_from_the_server(url):
         assert attach(other)["protocol"]["cameras"] == {"top": {"height": 16, "width": 24}}
 
 
+@pytest.mark.slow
 def test_without_the_api_the_client_and_the_log_name_the_cause():
     with started("host", write_policy(), "--port", 0, "--device", "cpu") as process:
         url = re.search(r"http://[\d.]+:\d+", process.stderr.readline())[0]

@@ -14,6 +14,7 @@ from tests.support import QUICK, vlaprof, write_policy
         "try:\n    from .network import SIZE\nexcept ImportError:\n    from network import SIZE\n",
     ],
 )
+@pytest.mark.slow
 def test_its_package_is_left_alone(imports):
     Path("mine").mkdir()
     Path("mine/__init__.py").write_text("import a_simulator_that_is_not_installed")

@@ -70,6 +70,7 @@ def test_health_answers_while_the_policy_works():
         assert pending.result().json()["outputs"][0]["data"] == [2, 4]
 
 
+@pytest.mark.slow
 def test_the_accepted_socket_has_nagles_algorithm_off():
     infer = """
         import gc, socket
@@ -80,6 +81,7 @@ def test_the_accepted_socket_has_nagles_algorithm_off():
         assert set(httpx.post(url + INFER_PATH, json=REQUEST, trust_env=False).json()["outputs"][0]["data"]) == {1}
 
 
+@pytest.mark.slow
 def test_arrays_that_the_policy_keeps_are_not_overwritten():
     infer = "self.kept = getattr(self, 'kept', observation['state'])\nreturn self.kept[None]"
     with hosted(write_policy(infer=infer)) as url:
@@ -100,6 +102,7 @@ def test_arrays_that_the_policy_keeps_are_not_overwritten():
         pytest.param("__import__('torch').from_numpy(image)[1:]", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_large_frames_arrive_writable_and_stay_as_the_policy_left_them(keep):
     infer = f"""
         image = observation["images"]["head"]
@@ -156,6 +159,7 @@ def test_a_port_in_use_is_named():
 
 
 @pytest.mark.parametrize(("load", "cause"), [("1 / 0", "ZeroDivisionError"), ("os._exit(4)", "exited with code 4")])
+@pytest.mark.slow
 def test_host_ends_when_its_policy_fails_to_load(load, cause):
     with started("host", write_policy(load=load), "--device", "cpu", "--port", 0) as process:
         assert cause in process.communicate(timeout=60)[1].splitlines()[-1]

@@ -75,6 +75,7 @@ def test_a_faithful_variant_with_other_noise_passes(noise):
     ],
     ids=["shifted", "one joint shifted", "shrunk", "blind", "noisier", "quieter", "only noise"],
 )
+@pytest.mark.slow
 def test_a_different_policy_does_not_pass_as_noise(noise, new):
     counts = findings(noise, **new)
     assert counts["within"] + counts["within_noise"] <= 1 and counts["exceeds"] >= 20

@@ -27,6 +27,7 @@ STEADY = np.array(latencies_ms(np.random.default_rng(0), 1, 500, spread=0.01)[0]
         (0.8, 1, "no_regression", 40, 40),
     ],
 )
+@pytest.mark.slow
 def test_verdicts_on_launches_that_differ_by_several_percent(slowdown, launches, verdict, least, most):
     random = np.random.default_rng(0)
 

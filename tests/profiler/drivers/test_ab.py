@@ -84,6 +84,7 @@ def test_a_memory_tolerance_needs_its_unit(tolerance):
 
 
 @pytest.mark.parametrize(("level_ms", "period"), [(28, 10), (28, 5), (60, 6), (12, 10)])
+@pytest.mark.slow
 def test_a_stall_that_comes_at_fixed_intervals_cannot_hide_in_the_untimed_requests(level_ms, period):
     for phase in range(period):
         clock, spec = FakeClock(), Spec(policy="fake", launches=3, requests=100)
@@ -130,6 +131,7 @@ def test_two_real_servers_take_turns_and_the_idle_one_is_stopped():
 
 
 @pytest.mark.parametrize(("total_gib", "together"), [(24, True), (5, False)])
+@pytest.mark.slow
 def test_on_a_gpu_each_side_has_its_own_m_whether_or_not_both_fit(install_driver, total_gib, together):
     install_driver(Card(total=total_gib * GIB))
     arguments = ("--requests", 6, "--warmup", 2, "--launches", 1, "--new", "options.activations=2", "--json")
@@ -221,6 +223,7 @@ def test_untimed_requests_come_only_between_episodes_and_a_long_one_still_has_tu
         assert (turn.untimed > 0) == (start % episode == 0)
 
 
+@pytest.mark.slow
 def test_a_side_that_fails_while_answering_is_named_with_its_cause_and_output():
     broken = write_policy(infer="print('about to fail')\nraise RuntimeError('boom')", name="broken.py")
     with pytest.raises(api.PolicyError, match="OLD: The policy failed while answering a request: Runt") as caught:

@@ -182,6 +182,7 @@ SECRETS = {"shared": "shared Zq1;Zq2", "old": "old Xq3;Xq4", "new": "new Yq5'Yq6
 
 
 @pytest.mark.parametrize("raised_by", [None, "old", "new"])
+@pytest.mark.slow
 def test_ab_keeps_the_secrets_of_both_sides_out_of_both_records(raised_by):
     load = f"""
         password = settings.options["db_password"]
@@ -256,6 +257,7 @@ def test_a_fault_of_our_own_keeps_what_was_measured_and_logs_its_traceback(monke
     assert "Traceback" in ending.log_path.read_text()
 
 
+@pytest.mark.slow
 def test_ab_exits_2_when_a_record_is_not_where_it_was_asked_for(monkeypatch):
     monkeypatch.setattr(recording, "keep", lambda path, content: (None, "The disk is full."))
     result = vlaprof("ab", write_policy(SMALL), *FEW, "--launches", 1, "--json")

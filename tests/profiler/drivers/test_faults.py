@@ -50,12 +50,14 @@ def test_a_policys_fault_is_named_and_what_was_measured_is_kept(policy, cause, t
     assert is_gone(int(Path("pid").read_text()))
 
 
+@pytest.mark.slow
 def test_a_hang_while_loading_ends_with_its_place_in_the_log():
     result = vlaprof("run", write_policy(load="time.sleep(300)"), *QUICK, "--startup-timeout", 5)
     assert result.code == 3 and "--startup-timeout" in result.err
     assert "policy.py" in next(Path("records").glob("*.log")).read_text().split("\n", 1)[1]
 
 
+@pytest.mark.slow
 def test_a_first_request_may_take_longer_than_a_timed_one():
     policy = write_policy(infer="time.sleep(3 if self.calls == 1 else 0)\nreturn np.zeros((8, 7))")
     result = vlaprof("run", policy, *QUICK, "--timeout", 2, "--json")
@@ -133,6 +135,7 @@ def test_a_policy_that_exits_is_shown_with_its_last_output():
     assert result.code == 3 and "arguments are required: config" in result.err
 
 
+@pytest.mark.slow
 def test_run_says_that_it_does_not_use_a_layout():
     Path("p.yaml").write_text("layout: {prompt: $instruction}")
     assert "layout was not used" in vlaprof("run", write_policy(), *QUICK, "--protocol", "p.yaml").text

@@ -40,6 +40,7 @@ def rescued(text):
         ("if self.calls == 10: os.system('mount -o remount,ro disk')\nreturn np.zeros((8, 7))", "read-only"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_keeps_its_record_elsewhere(disk, infer, cause):
     result = vlaprof("run", write_policy(infer=infer), *QUICK, "--out", disk, "--option", "disk=disk")
     assert (result.code, rescued(result.err).status) == (2, "complete") and cause in result.err

@@ -96,6 +96,7 @@ def test_m_is_absent_when_children_come_and_go_between_readings():
     ("value", "status"),
     [("observation['images']['head'].mean()", "pass"), ("self.calls", "warn"), ("self.calls // 10", "warn")],
 )
+@pytest.mark.slow
 def test_replies_that_do_not_follow_their_observations_warn(value, status):
     record = vlaprof("run", write_policy(infer=f"return np.full((8, 7), {value})"), *QUICK, "--json").json
     assert check(record, "fresh_replies")["status"] == status
@@ -118,8 +119,8 @@ def test_few_requests_give_l95_but_no_d_and_meet_no_latency_budget():
     [
         (("--max-p95-ms", 10_000, "--max-memory-gib", 8), 0),
         (("--max-p95-ms", 0.001), 1),
-        (("--max-memory-gib", 0.001), 1),
-        (("--min-d", 0), 1),
+        pytest.param(("--max-memory-gib", 0.001), 1, marks=pytest.mark.slow),
+        pytest.param(("--min-d", 0), 1, marks=pytest.mark.slow),
     ],
 )
 def test_budgets_decide_the_exit_code_and_an_absent_figure_meets_none(budget, code):
@@ -179,6 +180,7 @@ def test_the_record_says_who_stated_each_setting():
     assert check(record, "settings")["status"] == check(record, "inputs")["status"] == "warn"
 
 
+@pytest.mark.slow
 def test_a_policy_with_history_is_reset_once_an_episode():
     Path("p.yaml").write_text("episode_steps: 30\nexecution_horizon: 4\n")
     body = "def reset(self): print(self.calls, file=open('resets', 'a'))"
@@ -205,6 +207,7 @@ def test_a_policy_with_an_action_queue_is_reset_before_every_request():
 
 
 @pytest.mark.parametrize("body", ["", "def reset(self): pass"])
+@pytest.mark.slow
 def test_a_queue_that_cannot_be_reset_withholds_l95(body):
     result = vlaprof("run", write_policy(body, QUEUE, "self.queue = []"), *QUICK, "--json")
     summary = result.json["summary"]
@@ -212,6 +215,7 @@ def test_a_queue_that_cannot_be_reset_withholds_l95(body):
     assert "1 in 50" in summary["missing"]["latency_p95_ms"]
 
 
+@pytest.mark.slow
 def test_a_policy_that_answers_from_a_background_thread_has_no_l95():
     load = "import threading; self.latest, self.chunk = None, np.zeros((8, 7))\n"
     load += "threading.Thread(target=self.work, daemon=True).start()"
@@ -227,6 +231,7 @@ def test_a_policy_that_answers_from_a_background_thread_has_no_l95():
     assert result.code == 1 and "background" in result.json["summary"]["missing"]["latency_p95_ms"]
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_inside_an_episode_of_growing_latency_and_memory_has_neither_figure():
     infer = "self.kept.append(np.ones(2**18)); time.sleep(0.002 * len(self.kept)); return np.zeros((8, 7))"
     policy = write_policy("def reset(self): self.kept = []", infer, "self.kept = []")
@@ -236,6 +241,7 @@ def test_a_run_that_ends_inside_an_episode_of_growing_latency_and_memory_has_nei
     assert "40 requests into one of 63. Measure whole episodes with --requests 63" in missing["latency_p95_ms"]
 
 
+@pytest.mark.slow
 def test_a_tail_on_a_few_of_the_users_frames_is_in_l95():
     Path("frames/top").mkdir(parents=True)
     for number in range(300):
@@ -269,6 +275,7 @@ def test_a_name_stays_text_on_screen_and_inside_the_folder():
     assert len(list(Path("records").glob("*.json"))) == 1
 
 
+@pytest.mark.slow
 def test_modules_beside_the_policy_may_have_our_packages_names():
     Path("servers").mkdir()
     Path("servers/__init__.py").write_text("VALUE = 1")
@@ -278,6 +285,7 @@ def test_modules_beside_the_policy_may_have_our_packages_names():
     assert vlaprof("run", write_policy(load=load), *QUICK).code == 0
 
 
+@pytest.mark.slow
 def test_proxy_variables_are_ignored():
     environment = {**os.environ, "HTTP_PROXY": "unusable", "ALL_PROXY": "unusable", "NO_PROXY": ""}
     assert vlaprof("run", write_policy(), *QUICK, env=environment).code == 0
@@ -290,6 +298,7 @@ def test_an_interpreter_that_lacks_the_servers_needs_gets_the_install_line():
     assert "bare/bin/python -m pip install fastapi uvicorn numpy prometheus-client" in result.err
 
 
+@pytest.mark.slow
 def test_the_users_own_anchors_are_used_and_kept():
     Path("s.yaml").write_text(
         "version: mine\nweights_gb: {best: 0.000001, worst: 0.0001, weight: 1}\n"

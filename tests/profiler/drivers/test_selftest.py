@@ -79,6 +79,7 @@ def test_the_case_of_our_own_pauses_can_fail(after_requests, truth_ms, status):
     assert (case.truth, case.status) == (truth_ms, status)
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_are_collected_without_the_other_tests_needs():
     for name in ("jsonschema", "playwright", "hypothesis"):
         Path(f"{name}.py").write_text("raise ImportError")

@@ -160,6 +160,7 @@ def test_a_queue_behind_a_repeated_server_timing_withholds_l95():
     assert result.code == 1 and "ran no model" in result.json["summary"]["missing"]["latency_p95_ms"]
 
 
+@pytest.mark.slow
 def test_an_extra_frame_is_not_taken_for_the_next_reply():
     with running("openpi", "repeats") as (address, _):
         result = attach(address, "openpi", "--rate", 10)
@@ -172,6 +173,7 @@ def test_a_forwarders_pid_is_refused():
     assert result.code == 2 and "passes the requests on" in result.err
 
 
+@pytest.mark.slow
 def test_a_launched_script_that_wraps_a_tunnel_is_refused(tmp_path):
     (tmp_path / "ssh").symlink_to(sys.executable)
     with running("openpi") as (server, _):
@@ -181,6 +183,7 @@ def test_a_launched_script_that_wraps_a_tunnel_is_refused(tmp_path):
     assert result.code == 2 and "passes the requests on" in result.err
 
 
+@pytest.mark.slow
 def test_a_long_first_compile_is_waited_for():
     with running("openpi", "compiles") as (address, _):
         record = attach(address, "openpi", "--timeout", 1.5).json
@@ -210,6 +213,7 @@ def test_a_login_in_the_url_is_not_recorded():
     assert result.code == 0 and "hunter" not in result.text
 
 
+@pytest.mark.slow
 def test_a_state_of_unknown_width_names_the_option():
     with running("gr00t-n1.7", "tail") as (address, _):
         assert "--option state.tail=N" in attach(address, "gr00t").err
@@ -244,6 +248,7 @@ def test_a_command_that_does_not_serve(command, code, cause):
     assert result.code == code and cause in result.err
 
 
+@pytest.mark.slow
 def test_a_launched_server_does_not_outlive_a_killed_command():
     address, command = launchable("openpi", "hangs")
     with started("attach", address, "--api", "openpi", "--device", "cpu", "--launch", command) as process:

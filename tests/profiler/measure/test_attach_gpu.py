@@ -36,6 +36,7 @@ def test_a_running_server_is_found_on_its_own_gpu(install_driver):
 
 
 @pytest.mark.parametrize("device", ["auto", "cuda:1"])
+@pytest.mark.slow
 def test_a_running_server_that_starts_its_gpu_for_the_first_request_is_found_there(install_driver, device):
     install_driver(Card(), Card(uuid=B, name="Fake B"))
     with running("openpi", SERVER_GIB="3", SERVER_IS_LAZY="1", CUDA_VISIBLE_DEVICES=B) as (address, pid):
@@ -45,6 +46,7 @@ def test_a_running_server_that_starts_its_gpu_for_the_first_request_is_found_the
 
 
 @pytest.mark.parametrize("lists", ["host_pid", "without_memory"])
+@pytest.mark.slow
 def test_a_running_server_that_the_driver_does_not_size_has_no_m(install_driver, monkeypatch, lists):
     install_driver(Card(lists=lists))
     monkeypatch.setattr(foreign_process, "has_a_gpu_open", lambda pid: True)
@@ -54,6 +56,7 @@ def test_a_running_server_that_the_driver_does_not_size_has_no_m(install_driver,
     assert "--launch" in outcome.record.summary.missing["peak_memory_gib"]
 
 
+@pytest.mark.slow
 def test_jaxs_pool_is_withheld_and_the_same_share_without_jax_is_not(install_driver, jaxlib):
     install_driver()
     with running("openpi", SERVER_GIB="7", JAXLIB=jaxlib, CUDA_VISIBLE_DEVICES=A) as (address, pid):
@@ -65,6 +68,7 @@ def test_jaxs_pool_is_withheld_and_the_same_share_without_jax_is_not(install_dri
 
 
 @pytest.mark.parametrize("lists", ["pid", "host_pid", "nothing"])
+@pytest.mark.slow
 def test_a_launched_server_is_pinned_and_does_not_preallocate(install_driver, jaxlib, lists):
     install_driver(Card(), Card(uuid=B, lists=lists))
     address, command = launchable("openpi")

@@ -126,6 +126,7 @@ def test_a_crash_in_the_pass_loses_no_figure():
     assert "The breakdown failed" in result.json["breakdown"]["notes"][0]
 
 
+@pytest.mark.slow
 def test_on_a_gpu_the_context_is_what_m_has_beyond_the_allocator(install_driver):
     install_driver()
     record = vlaprof("run", POLICY, "--requests", 6, "--warmup", 2, "--breakdown", "--json").json

@@ -96,6 +96,7 @@ def test_a_declaration_does_not_outweigh_a_proof():
 
 
 @pytest.mark.parametrize("actions", ["np.zeros((8, 7))", "np.zeros(7)", "np.random.randn(8, 7)"])
+@pytest.mark.slow
 def test_a_plain_timing_stub_has_its_l95_and_a_warning(actions):
     code, record = run(write_policy(infer=f"time.sleep(0.002)\nreturn {actions}"))
     assert (code, check(record, "fresh_replies")["status"]) == (0, "warn") and record["summary"]["latency_p95_ms"] >= 2

@@ -217,6 +217,7 @@ def test_a_mismatch_lists_the_keys_on_both_sides():
     )
 
 
+@pytest.mark.slow
 def test_the_onnx_runtime_example():
     helper, kind = onnx.helper, onnx.TensorProto.FLOAT
     nodes = [helper.make_node("Flatten", ["top"], ["flat"]), helper.make_node("MatMul", ["flat", "w"], ["actions"])]

@@ -41,6 +41,7 @@ def test_the_search_finds_no_more_robots_than_arithmetic_allows():
     assert "Latency against robots" in Path("report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_search_in_which_not_one_is_served_fails():
     result = vlaprof("run", takes(30), *QUICK, "--robots", "auto", "--rate", 50, "--json")
     assert (result.code, result.json["summary"]["robots"]) == (1, 0)
@@ -62,6 +63,7 @@ def test_a_link_adds_its_round_trip_and_the_time_to_send():
 
 
 @pytest.mark.parametrize(("kind", "api"), [("openpi", "openpi"), ("gr00t-n1.7", "gr00t")])
+@pytest.mark.slow
 def test_several_robots_reach_another_projects_server_over_a_link(kind, api):
     with running(kind) as (address, _):
         arguments = ("--requests", 8, "--warmup", 0, "--robots", 2, "--rate", 4, "--link", "rtt=30ms", "--json")

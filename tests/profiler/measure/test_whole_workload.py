@@ -145,6 +145,7 @@ def test_a_round_has_every_task():
     assert {tasks[episode] for episode in choice.episodes_for(choice.requests_in_a_round())} == set(tasks)
 
 
+@pytest.mark.slow
 def test_several_robots_are_refused_more_observations_than_the_cache_holds(monkeypatch):
     write_episodes(["task"] * 2, requests=20)
     monkeypatch.setattr("vlaprof.loadgen.observations.episodes.replay._MOST_SPOOL_BYTES", 2000)

@@ -216,6 +216,7 @@ def use_a_damaged_record(document, with_charts):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_malformed_record_is_refused_or_can_be_used(seed):
     outcomes = set()
     for number, (place, document) in enumerate(damaged_copies(600, seed)):

@@ -43,6 +43,7 @@ def test_the_interval_covers_the_truth_for_correlated_latencies(rho):
 
 @pytest.mark.parametrize("launches", [2, 3, 5])
 @pytest.mark.parametrize(("spread", "launch_spread", "rho"), [(0.1, 0, 0), (0.1, 0.03, 0.95), (0.01, 0.03, 0.5)])
+@pytest.mark.slow
 def test_launches_carry_their_differences_into_an_interval_with_both_ends(launches, spread, launch_spread, rho):
     random = np.random.default_rng(0)
     intervals = [p95_interval(latencies_ms(random, launches, 500, rho, spread, launch_spread)) for _ in range(1000)]

@@ -102,6 +102,7 @@ def test_options_as_people_type_them_survive_run_again(typed, options):
     assert request.options == request_from(values_of_request(request)).options == options
 
 
+@pytest.mark.slow
 def test_a_comparison_is_refused_what_it_cannot_take_before_it_is_queued(client):
     for key, value, label in (
         ("max_p95_ms", 9, "Latency budget"),
@@ -127,6 +128,7 @@ def test_a_users_text_is_never_taken_for_a_setting(client):
     assert "'`steps`' is not in" in text(client.post("/jobs/new", data={"policy": "`steps`"}))
 
 
+@pytest.mark.slow
 def test_a_comparisons_links_keep_its_limit_on_the_actions(client):
     old, new = make_record(STEADY), make_record(STEADY, protocol={"precision": "bf16"})
     save_record(old)
@@ -185,6 +187,7 @@ def test_the_trend_runs_along_the_step_and_marks_a_jump(client):
     assert client.get(link(page, "<title>run7_step5: 100 ms")).status_code == 200
 
 
+@pytest.mark.slow
 def test_gpu_records_and_those_of_the_released_format_have_pages(install_driver, client):
     install_driver()
     assert vlaprof("run", POLICY, "--requests", 6, "--warmup", 2, "--breakdown").code == 0

@@ -52,6 +52,7 @@ def test_an_upload_is_verified_and_kept_once():
 @pytest.mark.parametrize(
     "change", [{"name": "\ud800"}, {"created": "9999-12-31T23:59:59Z"}, {"created": "0001-01-01T00:00:00+10:00"}]
 )
+@pytest.mark.slow
 def test_a_consistent_record_that_would_break_the_pages_counts_as_damaged(change):
     document = json.loads(save_record(make_record([5])).read_text()) | change
     content = json.dumps(document | {"id": content_id(document)})
@@ -116,6 +117,7 @@ def test_the_cache_is_not_used_under_other_rules(monkeypatch):
     assert listed_name() == "policy"
 
 
+@pytest.mark.slow
 def test_a_trend_goes_by_todays_rules_and_all_else_by_the_stored_figures():
     save_record(make_record([100] * 200, name="step1", created=on_day(1)))
     # Earlier rules gave an interval with no lower end, which would hide the jump.

@@ -77,6 +77,7 @@ def test_a_run_is_signed_and_its_record_does_not_name_the_key(key):
     assert result.out == records_in()[0].read_text()
 
 
+@pytest.mark.slow
 def test_an_incomplete_record_is_signed(key):
     assert vlaprof("run", write_policy(load="raise ValueError('no')"), *QUICK, "--sign-key", key).code == 3
     assert_signed(1)

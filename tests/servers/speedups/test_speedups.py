@@ -372,6 +372,7 @@ def test_a_compiler_that_is_turned_off_is_noticed():
         ("open-vino", 2, "did you mean 'openvino'"),
     ],
 )
+@pytest.mark.slow
 def test_a_speedup_that_cannot_apply_is_never_a_quiet_plain_run(speedups, code, words):
     result = vlaprof("run", write_policy(), *QUICK, "--speedups", speedups)
     assert (result.code, words in result.text) == (code, True), result.text

@@ -75,6 +75,7 @@ def test_a_busy_gpu_leaves_no_record_unless_sharing_is_meant(install_driver):
     assert record.workload.shared_gpu and record.summary.peak_memory_gib == 3.0
 
 
+@pytest.mark.slow
 def test_a_process_that_arrives_during_the_run_warns(install_driver):
     card = Card()
     install_driver(card)
@@ -84,6 +85,7 @@ def test_a_process_that_arrives_during_the_run_warns(install_driver):
 
 
 @pytest.mark.parametrize(("reasons", "status"), [(0x1 | 0x4, "pass"), (0x20, "warn"), (0x80 | 0x8, "warn")])
+@pytest.mark.slow
 def test_heat_and_the_power_brake_warn_and_the_power_cap_does_not(install_driver, reasons, status):
     install_driver(Card(clock_event_reasons=reasons), without=["nvmlDeviceGetCurrentClocksEventReasons"])
     outcome = measure()
@@ -100,6 +102,7 @@ def test_sensors_and_energy_go_into_the_record(install_driver):
     assert "1,980 MHz, 61 °C, 200 W" in vlaprof("show", outcome.record_path).text
 
 
+@pytest.mark.slow
 def test_missing_sensors_do_not_fail_the_run(install_driver):
     install_driver(Card(has_sensors=False))
     outcome = measure()
@@ -143,6 +146,7 @@ def test_a_leaking_policy_beside_a_busy_process_gets_its_figures_and_both_warnin
     assert check(result.json, "memory_growth")["status"] == check(result.json, "cpu_sharing")["status"] == "warn"
 
 
+@pytest.mark.slow
 def test_the_periodic_stalls_of_a_whole_chunk_policy_stay_in_l95():
     infer = "time.sleep(0.05 if self.calls % 10 == 0 else 0); return np.zeros((8, 7))"
     result = vlaprof("run", write_policy(infer=infer), *QUICK, "--requests", 100, "--json")
@@ -161,6 +165,7 @@ def test_launches_are_fresh_processes_whose_samples_are_pooled():
     assert check(result.json, "sample_count")["status"] == "pass"
 
 
+@pytest.mark.slow
 def test_launches_that_differ_are_not_pooled():
     load = "self.horizon = 9 if os.path.exists('seen') else 8; open('seen', 'w')"
     result = vlaprof(

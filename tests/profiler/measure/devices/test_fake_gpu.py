@@ -78,6 +78,7 @@ def test_an_old_pynvml_does_not_matter_without_a_driver(install_driver, monkeypa
 
 
 @pytest.mark.parametrize("without", [(), ("nvmlDeviceGetMemoryInfo_v2",)])
+@pytest.mark.slow
 def test_the_drivers_reservation_is_not_counted(install_driver, without):
     install_driver(Card(lists="nothing"), without=without)
     assert measure(weights=1).record.summary.peak_memory_gib == 2.0
@@ -90,11 +91,13 @@ def test_blocks_cached_while_loading_count_only_in_the_load_peak(install_driver)
 
 
 @pytest.mark.parametrize(("spike", "expected_gib"), [("torch_spike", 6.5), ("outside_spike", 7.0)])
+@pytest.mark.slow
 def test_a_spike_inside_one_request_counts(install_driver, spike, expected_gib):
     install_driver()
     assert measure(requests=100, **{spike: 4}).record.summary.peak_memory_gib == expected_gib
 
 
+@pytest.mark.slow
 def test_what_another_process_takes_during_the_run_is_not_counted(install_driver):
     card = Card(others={5000: GIB})
     install_driver(card)
@@ -124,6 +127,7 @@ def test_a_device_difference_that_outlives_the_server_was_not_the_servers(instal
 
 
 @pytest.mark.parametrize(("visible", "device"), [("1", "auto"), ("1,0", "cuda:0"), (None, "cuda:1"), (None, B[:12])])
+@pytest.mark.slow
 def test_the_chosen_gpu_is_the_one_measured(install_driver, monkeypatch, visible, device):
     install_driver(Card(others={5000: 20 * GIB}), Card(uuid=B, name="Fake B"))
     if visible:
@@ -144,6 +148,7 @@ def test_an_inherited_number_is_in_cudas_order(install_driver, monkeypatch, orde
         assert target.device.model == model
 
 
+@pytest.mark.slow
 def test_a_driver_from_before_510_is_read_by_its_older_calls(install_driver):
     lists = [f"nvmlDeviceGet{kind}RunningProcesses_v3" for kind in ("Compute", "Graphics", "MPSCompute")]
     install_driver(without=[*lists, "nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetCurrentClocksEventReasons"])
@@ -159,12 +164,14 @@ def test_a_policy_on_two_cards_fails_whether_torch_or_the_driver_shows_it(instal
 
 
 @pytest.mark.parametrize(("place", "expected"), [("cpu", (1, None)), ("disk", (1, None)), ("0", (0, 3.0))])
+@pytest.mark.slow
 def test_a_partly_offloaded_model_has_no_m(install_driver, place, expected):
     install_driver()
     outcome = measure(device_map=place)
     assert (outcome.exit_code, outcome.record.summary.peak_memory_gib) == expected
 
 
+@pytest.mark.slow
 def test_a_runtime_that_keeps_no_figures_is_measured_by_the_driver(install_driver, monkeypatch):
     install_driver()
     assert measure("jax", platform_allocator=1).record.summary.peak_memory_gib == 7.0
@@ -173,6 +180,7 @@ def test_a_runtime_that_keeps_no_figures_is_measured_by_the_driver(install_drive
 
 
 @pytest.mark.parametrize("options", [{}, {"preallocate": 1}])
+@pytest.mark.slow
 def test_the_part_of_jaxs_pool_that_was_never_used_does_not_count(install_driver, options):
     install_driver()
     record = measure("jax", pool=1, **options).record
@@ -180,6 +188,7 @@ def test_the_part_of_jaxs_pool_that_was_never_used_does_not_count(install_driver
 
 
 @pytest.mark.parametrize(("load", "needed_gib"), [("load_temporary", 6.5), ("load_slack", 3.0)])
+@pytest.mark.slow
 def test_a_memory_budget_counts_what_loading_needs_and_not_what_it_caches(install_driver, load, needed_gib):
     install_driver()
     outcome = measure(limits={"max_memory_gib": 4}, **{load: 4})
@@ -199,6 +208,7 @@ def test_a_gpu_out_of_reach_is_refused(install_driver, monkeypatch, visible, dev
     assert not Path("records").exists()
 
 
+@pytest.mark.slow
 def test_a_lost_card_does_not_hand_its_number_to_the_next(install_driver):
     install_driver(Card(name="lost"), Card(uuid=B))
     with pytest.raises(InputError, match=f"GPU 0: GPU is lost.*{B}"):
@@ -230,6 +240,7 @@ def test_a_hidden_gpu_is_named(install_driver, monkeypatch):
         ("ignores_its_device", "cpu", "was given the CPU"),
     ],
 )
+@pytest.mark.slow
 def test_a_policy_that_is_not_on_its_device_fails(install_driver, function, device, cause):
     install_driver()
     outcome = measure(function, device)
@@ -253,6 +264,7 @@ def test_jax_does_not_preallocate_and_its_basis_is_held(install_driver, monkeypa
     assert status_of(record, "memory_basis") == "warn"
 
 
+@pytest.mark.slow
 def test_a_pool_that_the_policy_preallocates_anyway_is_withheld(install_driver):
     install_driver()
     outcome = measure("jax", preallocate=1)
@@ -260,12 +272,14 @@ def test_a_pool_that_the_policy_preallocates_anyway_is_withheld(install_driver):
     assert "XLA_PYTHON_CLIENT_PREALLOCATE" in outcome.record.summary.missing["peak_memory_gib"]
 
 
+@pytest.mark.slow
 def test_holding_three_quarters_of_the_card_alone_proves_nothing(install_driver):
     install_driver()
     assert measure(weights=17).record.summary.peak_memory_gib == 18.0
 
 
 @pytest.mark.parametrize("memory", [{"memory_error": NOT_SUPPORTED}, {"total": 0}, {}])
+@pytest.mark.slow
 def test_unified_memory_is_read_from_the_process_list(install_driver, memory):
     install_driver(Card(name="NVIDIA GB10", **memory))
     record = measure(weights=5).record
@@ -273,6 +287,7 @@ def test_unified_memory_is_read_from_the_process_list(install_driver, memory):
     assert record.device.memory_bytes > 0
 
 
+@pytest.mark.slow
 def test_a_mig_slice_is_measured_though_its_card_refuses(install_driver):
     part = Card(uuid="MIG-cccccccc-0000", name="Fake A MIG 1g.10gb", total=10 * GIB)
     install_driver(Card(memory_error=pynvml.NVML_ERROR_NO_PERMISSION, slices=[part]))
@@ -282,6 +297,7 @@ def test_a_mig_slice_is_measured_though_its_card_refuses(install_driver):
 
 
 @pytest.mark.parametrize("has_nvml", [True, False])
+@pytest.mark.slow
 def test_an_orin_is_measured_by_the_growth_of_nvmap(install_driver, monkeypatch, has_nvml):
     card = Card(uuid="0", name="Orin (nvgpu)", memory_error=NOT_SUPPORTED, lists="junk")
     driver = install_driver(card, init_error=0 if has_nvml else pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
@@ -297,6 +313,7 @@ def test_nvmap_is_read_from_meminfo(fake_root):
     assert machine.nvmap_used_bytes() == 2 * 2**20
 
 
+@pytest.mark.slow
 def test_a_jetson_with_no_memory_source_still_gives_latency(install_driver, fake_root):
     install_driver(init_error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
     (fake_root / "etc").mkdir()
@@ -307,6 +324,7 @@ def test_a_jetson_with_no_memory_source_still_gives_latency(install_driver, fake
     assert outcome.record.samples.launches[0].memory.allocator.reserved_peak_bytes == 2.5 * GIB
 
 
+@pytest.mark.slow
 def test_cuda_events_put_queued_kernels_in_the_model_stage(install_driver):
     install_driver()
     samples = measure(kernel_s=0.05).record.samples
@@ -315,6 +333,7 @@ def test_cuda_events_put_queued_kernels_in_the_model_stage(install_driver):
     assert min(samples.stage_ms["model"]) < 50
 
 
+@pytest.mark.slow
 def test_only_the_cheap_memory_query_is_made_during_a_request(install_driver, tmp_path):
     driver = install_driver()
     record = measure(requests=50, sleep_s=0.05, spans=tmp_path / "spans").record
@@ -325,6 +344,7 @@ def test_only_the_cheap_memory_query_is_made_during_a_request(install_driver, tm
     assert record.samples.launches[0].memory.poll_count > 0
 
 
+@pytest.mark.slow
 def test_a_debugging_variable_warns(install_driver, monkeypatch):
     install_driver()
     monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")

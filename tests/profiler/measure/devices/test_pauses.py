@@ -40,6 +40,7 @@ def measure(install_driver, monkeypatch):
 
 
 @pytest.mark.parametrize(("requests", "expected"), [(200, [50, 100, 150]), (20, [10])])
+@pytest.mark.slow
 def test_few_timed_requests_follow_a_reading(measure, requests, expected):
     assert measure(requests) == expected
 

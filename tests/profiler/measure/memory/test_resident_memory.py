@@ -100,6 +100,7 @@ def test_a_helper_that_runs_while_loading_counts_in_the_load_peak():
     assert added_mib(policy, figure="load_peak_gib") == pytest.approx(256, abs=25)
 
 
+@pytest.mark.slow
 def test_a_memory_budget_is_not_met_by_a_policy_that_needs_more_to_load():
     result = vlaprof("run", write_policy(load="np.ones(900 * 2**20, np.uint8)"), *QUICK, "--max-memory-gib", 0.3)
     assert result.code == 1 and "loading needs 0.9" in result.text

@@ -113,6 +113,7 @@ def test_alike_encoders_and_alike_shards_count():
     assert w_of(shards, ["shards"], parameter=LAYERS * 2) == size(*shards)
 
 
+@pytest.mark.slow
 def test_an_optimizers_own_file_is_left_out():
     parameters = [torch.ones(shape, requires_grad=True) for shape in LAYERS]
     optimizer = torch.optim.AdamW(parameters)

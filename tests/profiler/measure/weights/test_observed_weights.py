@@ -99,6 +99,7 @@ def test_weights_that_nobody_named_are_found():
     assert names_of(seen(opening("cache/resnet.pth"))) == ["cache/resnet.pth"]
 
 
+@pytest.mark.slow
 def test_pictures_text_and_libraries_are_not_weights():
     write_weights("ck/model.safetensors")
     Path("ck/tokenizer.json").write_text("a" * 3 * MB)
@@ -143,6 +144,7 @@ def test_where_nothing_was_opened_w_is_declared_for_one_model_and_absent_for_two
     assert "2 sets of weights" in seen("", "ck").absent
 
 
+@pytest.mark.slow
 def test_octos_folder_reaches_the_policy_as_named_and_counts_its_file_without_a_suffix():
     Path("octo/300000/default").mkdir(parents=True)
     Path("octo/config.json").write_text("{}")
@@ -169,6 +171,7 @@ def test_a_damaged_file_is_named_in_place_of_the_loaders_error():
     assert result.code == 2 and "model.data is cut short" in result.err
 
 
+@pytest.mark.slow
 def test_a_policy_that_opens_files_in_every_request_is_timed_unwatched():
     size = write_weights("model.safetensors")
     infer = """
@@ -182,6 +185,7 @@ def test_a_policy_that_opens_files_in_every_request_is_timed_unwatched():
     assert (record["summary"]["weights_gb"], len(record["samples"]["launches"])) == (size / 1e9, 1)
 
 
+@pytest.mark.slow
 def test_a_launched_server_is_watched_through_its_shell():
     size = write_weights("ck/model.safetensors")
     write_weights("ck/ema.safetensors")

@@ -124,6 +124,7 @@ def test_a_file_that_is_opened_for_its_header_leaves_w_absent_until_the_weights_
     assert w_of(measured(load, f"def describe(self): return {{'weights': ['{MODEL}']}}")) == size(MODEL)
 
 
+@pytest.mark.slow
 def test_a_header_shows_beside_weights_in_numpy_too(model):
     load = f"from safetensors.numpy import load_file; self.weights = load_file('{MODEL}')\n"
     assert w_of(measured(load)) == size(MODEL)
