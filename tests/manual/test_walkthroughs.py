@@ -144,13 +144,13 @@ def run_the_workflow(workflow):
 
 
 @pytest.mark.peers
-def test_the_guide(peer_python):
-    lerobot = peer_python("lerobot-0.7")
+def test_the_guide():
+    lerobot = ROOT / ".peers/lerobot-0.7/bin/python"
     printed, port = "", None
     with ExitStack() as servers:
         for language, block in code_blocks("docs/guide.md"):
             if language == "python":
-                printed += run_the_robot(block, port, peer_python("policy-servers"))
+                printed += run_the_robot(block, port, ROOT / ".peers/policy-servers/bin/python")
                 servers.close()
             elif language == "yaml":
                 run_the_workflow(block)
