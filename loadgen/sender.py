@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -136,16 +137,18 @@ class Sender:
         return True
 
 
-def warm_up(sender: Sender, least_requests: int, between: Callable[[], None]) -> bool:
-    """Whether the medians of the last two windows came to agree. Under 4 requests cannot show that."""
+def warm_up(sender: Sender, least_requests: int, between: Callable[[], None], ends_s: float = math.inf) -> bool:
+    """Whether the medians of the last two windows came to agree by `ends_s`. Under 4 requests cannot show that."""
     window = min(_LONGEST_WINDOW, least_requests // 2)
-    latencies_ms = []
+    latencies_ms: list[float] = []
     for _ in range(least_requests):
+        if latencies_ms and sender.clock.now_s() >= ends_s:
+            return False
         latencies_ms.append(sender.send_untimed().request_ms)
         between()
     if window < 2:
         return False
-    deadline_s = sender.clock.now_s() + EXTRA_TIME_S
+    deadline_s = min(ends_s, sender.clock.now_s() + EXTRA_TIME_S)
     while not _is_steady(latencies_ms, window):
         if sender.clock.now_s() >= deadline_s:
             return False

@@ -1,11 +1,14 @@
 """The search for the most robots that one server can serve. Each number is tried on a fresh launch."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.drivers.recording import open_recording, raise_if_a_refusal
+from vlaprof.profiler.drivers.time_limit import TimeLimit
+from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult
 from vlaprof.profiler.measure.order import Order
@@ -33,16 +36,22 @@ class _Attempt:
     """None if the launch gave no L95, and so ended the search."""
 
 
-def find_most_robots(order: Order, deployment: Deployment, progress: Progress, clock: Clock) -> Ending:
+def find_most_robots(
+    order: Order, deployment: Deployment, progress: Progress, clock: Clock, spent_s: float = 0.0
+) -> Ending:
+    limit = TimeLimit.of_a_command(clock, order.spec.max_time, math.inf, spent_s)
+    if limit.given_s:
+        progress = limit.shown_in(progress)
     with open_recording(order, deployment, order.secrets(), progress, clock) as recording:
         attempts: list[_Attempt] = []
-        others = error = None
+        others = time_up = None
+        error: BaseException | None = None
         try:
-            with holding_the_device(recording.subject, progress) as others:
+            with limit.enforced(), holding_the_device(recording.subject, progress) as others:
                 # The first launch tries as many as its own speed could serve.
                 request: LaunchRequest | None = LaunchRequest(progress, robots="auto", must_show_a_backlog=True)
                 while request:
-                    launch = measure_launch(recording.subject, request)
+                    launch = measure_launch(recording.subject, replace(request, allowance=limit.allowance()))
                     trial = None if launch.error else _judge(recording.draft(Measurement([launch])), order.spec)
                     attempts.append(_Attempt(launch, trial))
                     launch.raise_if_cut_short()
@@ -50,13 +59,20 @@ def find_most_robots(order: Order, deployment: Deployment, progress: Progress, c
                         break
                     progress.note(f"{trial.robots} robots: {trial.problem or 'served'}.")
                     request = _next_request(_trials(attempts), progress)
+        except OutOfTime:
+            if _trials(attempts):
+                time_up = limit.time_up()
+            else:
+                error = limit.too_short([attempt.launch for attempt in attempts])
         except BaseException as caught:
-            raise_if_a_refusal(caught, [attempt.launch for attempt in attempts])
             error = caught
+        if error:
+            raise_if_a_refusal(error, [attempt.launch for attempt in attempts])
+        was_cut_short = error is not None or time_up is not None
         trials = _trials(attempts)
-        search = RobotSearch(trials=trials, finished=error is None and len(trials) == len(attempts))
-        launches = _launch_to_keep(attempts, was_cut_short=error is not None)
-        return recording.conclude(Measurement(launches, others, robot_search=search), error)
+        search = RobotSearch(trials=trials, finished=not was_cut_short and len(trials) == len(attempts))
+        launches = _launch_to_keep(attempts, was_cut_short)
+        return recording.conclude(Measurement(launches, others, robot_search=search, time_up=time_up), error)
 
 
 def _trials(attempts: list[_Attempt]) -> list[RobotTrial]:

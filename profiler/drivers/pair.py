@@ -8,6 +8,7 @@ from vlaprof.common.errors import InputError, OutOfMemoryError, PolicyError
 from vlaprof.common.messages import message
 from vlaprof.profiler.compare.comparability import describe_difference, differences_between, read_names
 from vlaprof.profiler.drivers.turns import Player, take_turns
+from vlaprof.profiler.measure.allowance import Allowance
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StoppedError
 from vlaprof.profiler.measure.progress import Progress
@@ -19,18 +20,34 @@ from vlaprof.profiler.spec.rules import Rules
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """What a pair knows of the time that is left."""
+
+    pairs_to_come: int = 0
+    allowance: Allowance | None = None
+
+
+@dataclass(frozen=True)
 class Contender:
     subject: Subject
     earlier: Sequence[LaunchResult]
     """Its launches in the pairs before this one."""
     is_old: bool
+    outlook: Outlook
 
     @property
     def label(self) -> str:
         return self.subject.label
 
-    def request(self, progress: Progress, requests: int | None = None) -> LaunchRequest:
-        return LaunchRequest(progress, first=self.earlier[0] if self.earlier else None, requests=requests)
+    def request(self, progress: Progress, allowance: Allowance | None, requests: int | None = None) -> LaunchRequest:
+        return LaunchRequest(
+            progress.prefixed(f"{self.label}: "),
+            first=self.earlier[0] if self.earlier else None,
+            requests=requests,
+            launches_to_come=self.outlook.pairs_to_come,
+            sides=2,
+            allowance=allowance,
+        )
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,9 @@ def _together(first: Contender, second: Contender, rules: Rules, progress: Progr
 
 
 def _together_once(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
-    sessions = {first.label: Session(first.subject, first.request(progress))}
+    allowance = first.outlook.allowance
+    for_the_first = replace(allowance, sides_to_start=2) if allowance else None
+    sessions = {first.label: Session(first.subject, first.request(progress, for_the_first))}
     launches: dict[str, LaunchResult] = {}
     second_plan = None
     try:
@@ -83,9 +102,12 @@ def _together_once(first: Contender, second: Contender, rules: Rules, progress: 
             if _share_a_device(first, second) and not one.server.second_server_fits(first_plan.load_bytes or 0):
                 raise OutOfMemoryError("The device has no room for a second server.")
             one.server.rest()
-            sessions[second.label] = Session(second.subject, second.request(progress, first_plan.requests))
+            for_the_second = replace(allowance, other_request_s=first_plan.request_s) if allowance else None
+            request = second.request(progress, for_the_second, first_plan.requests)
+            sessions[second.label] = Session(second.subject, replace(request, other_side=one.so_far()))
             with closing(sessions[second.label]) as other:
                 second_plan = other.prepare()
+                first_plan = one.share_the_time(second_plan)
                 _name_the_differences(first, first_plan.setup, second_plan.setup, rules, progress)
                 other.server.rest()
                 take_turns(Player(one, first_plan), Player(other, second_plan), seed=len(first.earlier))
@@ -104,14 +126,16 @@ def _together_once(first: Contender, second: Contender, rules: Rules, progress: 
 
 
 def _one_after_the_other(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
-    one = measure_launch(first.subject, first.request(progress))
+    allowance = first.outlook.allowance
+    one = measure_launch(first.subject, first.request(progress, allowance.for_one_of_two() if allowance else None))
     if one.error:
         return Pair({first.label: one}, together=False, error=one.error)
 
     def check_the_plan(plan: Plan) -> None:
         _name_the_differences(first, one.setup, plan.setup, rules, progress)
 
-    other = measure_launch(second.subject, second.request(progress, len(one.timed)), check_the_plan)
+    request = replace(second.request(progress, allowance, len(one.timed)), other_side=one)
+    other = measure_launch(second.subject, request, check_the_plan)
     return Pair({first.label: one, second.label: other}, together=False, error=other.error)
 
 
@@ -128,7 +152,8 @@ def _with_memory_of_each_alone(pair: Pair, sides: tuple[Contender, Contender], p
             continue
         launches[side.label] = _without_memory(in_turns)
         if error is None:
-            request = LaunchRequest(progress.prefixed(f"{side.label} alone, for its memory. "), first=in_turns)
+            alone_progress = progress.prefixed(f"{side.label} alone, for its memory. ")
+            request = LaunchRequest(alone_progress, first=in_turns, allowance=side.outlook.allowance)
             by_itself = measure_launch(side.subject, request)
             error = by_itself.error
             if error is None:

@@ -3,11 +3,11 @@
 import secrets
 from dataclasses import dataclass, field
 
-from vlaprof.profiler.drivers.pair import Contender, Pair, measure_pair
+from vlaprof.profiler.drivers.pair import Contender, Outlook, Pair, measure_pair
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchResult, Subject
 from vlaprof.profiler.measure.progress import Progress
-from vlaprof.profiler.record.schema import OtherProcesses, Pairing
+from vlaprof.profiler.record.schema import OtherProcesses, Pairing, TimeUp
 from vlaprof.profiler.spec.rules import Rules
 
 OLD, NEW = "OLD", "NEW"
@@ -22,9 +22,12 @@ class Pairs:
     def fit_together(self) -> bool:
         return all(pair.together for pair in self.pairs)
 
-    def measure_the_next(self, old: Subject, new: Subject, rules: Rules, progress: Progress) -> Pair:
-        old_side = Contender(old, self.launches(OLD), is_old=True)
-        new_side = Contender(new, self.launches(NEW), is_old=False)
+    def measure_the_next(
+        self, old: Subject, new: Subject, rules: Rules, progress: Progress, outlook: Outlook | None = None
+    ) -> Pair:
+        outlook = outlook or Outlook()
+        old_side = Contender(old, self.launches(OLD), is_old=True, outlook=outlook)
+        new_side = Contender(new, self.launches(NEW), is_old=False, outlook=outlook)
         return measure_pair(old_side, new_side, self.fit_together, rules, progress)
 
     def with_another(self, pair: Pair) -> "Pairs":
@@ -33,5 +36,9 @@ class Pairs:
     def launches(self, label: str) -> list[LaunchResult]:
         return [pair.launches[label] for pair in self.pairs if label in pair.launches]
 
-    def measurement(self, label: str, others: OtherProcesses | None = None) -> Measurement:
-        return Measurement(self.launches(label), others, Pairing(id=self.id, together=self.fit_together))
+    def measurement(
+        self, label: str, others: OtherProcesses | None = None, time_up: TimeUp | None = None
+    ) -> Measurement:
+        return Measurement(
+            self.launches(label), others, Pairing(id=self.id, together=self.fit_together), time_up=time_up
+        )

@@ -49,7 +49,7 @@ def open_recording(
         command=_without_the_key(order.command) or spec.changed(out=None).to_arguments(),
         cell=order.cell,
     )
-    inventory = Inventory(deployment.checkpoints, lambda file: progress.phase(f"Hashing {file.name}"))
+    inventory = Inventory(deployment.checkpoints, lambda _: progress.phase("Hashing the weights"))
     declared_weights = inventory.count()
     slot = RecordSlot.reserve(spec.out, heading.name, heading.created)
     progress.log(slot.log_path)

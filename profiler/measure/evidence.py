@@ -9,7 +9,16 @@ from vlaprof import __version__
 from vlaprof.profiler.measure.launch import LaunchResult, Setup, Subject
 from vlaprof.profiler.measure.settings_fit import confirmation_warnings, device_warnings, weights_warnings
 from vlaprof.profiler.record.readings import Samples
-from vlaprof.profiler.record.schema import Evidence, OtherProcesses, Pairing, Policy, RobotSearch, ServerFacts, Training
+from vlaprof.profiler.record.schema import (
+    Evidence,
+    OtherProcesses,
+    Pairing,
+    Policy,
+    RobotSearch,
+    ServerFacts,
+    TimeUp,
+    Training,
+)
 from vlaprof.profiler.record.scoring import Scoring
 
 _NANOSECOND_DIGITS = 6
@@ -34,6 +43,7 @@ class Measurement:
     other_processes: OtherProcesses | None = None
     pairing: Pairing | None = None
     robot_search: RobotSearch | None = None
+    time_up: TimeUp | None = None
 
 
 def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, fault: str | None) -> Evidence:
@@ -67,6 +77,7 @@ def gather_evidence(heading: Heading, subject: Subject, measured: Measurement, f
         cell=heading.cell,
         pairing=measured.pairing,
         robot_search=measured.robot_search,
+        time_up=measured.time_up,
         samples=_samples(measured.launches, is_paced=setup.workload.rate_hz is not None),
     )
 

@@ -11,7 +11,11 @@ from vlaprof.profiler.measure.origins import judge_replies
 from vlaprof.profiler.measure.preparing import Prepared
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.timing import Timing
+from vlaprof.profiler.record.absences import Absence
+from vlaprof.profiler.record.readings import ActionSample
+from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.protocols.breakdown import Breakdown
 
 
 def read_the_figures(
@@ -30,7 +34,9 @@ def read_the_figures(
         own_delay_ms=timing.own_delay_ms(),
         replies=judge_replies(plan.origins, source.sender, timed, source.traffic.is_in_order),
     )
-    if readings.episode_requests and source.traffic.is_in_order:
+    # One that a time limit left with a part of the workload has no L95 to doubt, and no time for more requests.
+    is_a_part = readings.shortened is not None and readings.shortened.leaves_a_part(len(timed))
+    if readings.episode_requests and source.traffic.is_in_order and not is_a_part:
         is_scored = len(timed) * (subject.spec.launches or 1) >= LEAST_SCORED_REQUESTS
         is_unlike = ends_unlike_whole_episodes(source.sender, timed, is_scored, request.progress.advance)
         readings = readings.changed(ends_unlike_whole_episodes=is_unlike)
@@ -60,6 +66,14 @@ def look_into_the_policy(
     median_ms = median_server_ms(sample.sent.sample.stage_ms for sample in launch.timed)
     breakdown, trace = server.break_down(sender, request_s, median_ms, subject.redactor)
     return replace(launch, breakdown=breakdown, trace=trace)
+
+
+def without_a_look(launch: LaunchResult, subject: Subject) -> LaunchResult:
+    """For a launch that ran out of time after its figures had been read."""
+    launch = replace(launch, actions=ActionSample(absent_reason=because(Absence.NO_TIME_FOR_THE_SAMPLE)))
+    if not subject.spec.breakdown:
+        return launch
+    return replace(launch, breakdown=Breakdown(notes=["The time limit left no time for the breakdown."]))
 
 
 def recheck_the_memory(launch: LaunchResult, server: Server) -> LaunchResult:

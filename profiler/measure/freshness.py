@@ -62,7 +62,7 @@ def find_the_origins(
     """Call it after the first request."""
     if greeting.verifies_its_resets:
         return Origins(size, "emptied_queue", ActionQueue())
-    progress.phase("Checking that each reply is computed from its own observation")
+    progress.phase("Checking that each reply is computed from its own observation", is_a_milestone=False)
     inquiry = _Inquiry(server, sender, size, greeting.can_reset, progress.advance)
     found = inquiry.run(_Declared.by(spec, greeting, size))
     return Origins(inquiry.size, found.origin, found.queue, tuple(inquiry.probes))

@@ -6,6 +6,7 @@ from typing import IO
 from vlaprof.common.privacy import Redactor
 from vlaprof.loadgen.link_settings import Link
 from vlaprof.loadgen.sender import Clock
+from vlaprof.profiler.measure.allowance import Allowance
 from vlaprof.profiler.measure.devices.machine import describe_host
 from vlaprof.profiler.measure.origins import Origins
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
@@ -90,6 +91,7 @@ class Plan:
     origins: Origins
     watch: FileWatch
     """Of the files that the server opened."""
+    startup_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,10 @@ class LaunchResult:
     trace: bytes | None = None
     error: BaseException | None = None
     """What cut it short."""
+    cut_request_ms: float | None = None
+    """How long the timed request that was then under way had waited."""
+    once_s: float = 0.0
+    """The time that it spent on what a later launch will not repeat."""
 
     def raise_if_cut_short(self) -> None:
         if self.error:
@@ -129,3 +135,9 @@ class LaunchRequest:
     """From 0. It seeds the robots' phases."""
     launches_to_come: int = 0
     """Of this length, for the estimate of the time that is left."""
+    sides: int = 1
+    """How many launches are measured in the same round, for that estimate too."""
+    allowance: Allowance | None = None
+    """Only under a time limit that the user gave."""
+    other_side: LaunchResult | None = None
+    """In a pair, the side that was prepared first. If a time limit shortened that one, this one is as short."""

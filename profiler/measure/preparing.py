@@ -1,5 +1,6 @@
 """From a server that has just been started to one that is warm, with a plan for timing it."""
 
+import math
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -20,7 +21,9 @@ from vlaprof.profiler.measure.sources.source import Source
 from vlaprof.profiler.measure.sources.traffic import choose_traffic, refuse_a_shared_queue, warmup_rate_hz
 from vlaprof.profiler.measure.warmup import (
     choose_requests,
+    fit_into_the_time,
     meet_every_instruction,
+    shortfall_from,
     warm_the_server_up,
     warn_of_a_long_run,
 )
@@ -46,6 +49,7 @@ class Preparation:
         self.setup = Setup.before_starting(subject)
         self.readings = Launch()
         self.untimed: list[Sample] = []
+        self.probing_s = 0.0
         self._subject = subject
         self._request = request
 
@@ -65,12 +69,32 @@ class Preparation:
         sender.client = route.first_client(sender.client)
         source = Source(sender, observations, traffic, route)
 
-        requests = self._settle_the_requests(source, startup_s=self._subject.clock.now_s() - began_s)
+        startup_s = self._subject.clock.now_s() - began_s
+        requests = self._settle_the_requests(source, startup_s)
         if self.setup.protocol.warmup:
             spec = self._subject.spec
             meet_every_instruction(sender, max(spec.timeout, spec.startup_timeout), self._request.progress)
         self._end_the_load_span(sender)
-        return Prepared(self._make_the_plan(source, origins, requests), greeting, source)
+        plan = replace(self._make_the_plan(source, origins, requests), startup_s=startup_s - self.probing_s)
+        return Prepared(plan, greeting, source)
+
+    def shorten(self, prepared: Prepared, requests: int) -> Plan:
+        """To the first so many of the requests that were made ready."""
+        source, planned = prepared.source, prepared.plan.requests
+        shortened = self.readings.shortened or shortfall_from(planned, source)
+        workload = self.setup.workload
+        if workload.replay and requests < workload.replay.observations:
+            # The episodes were chosen as a whole, and the first of them do not stand for the rest.
+            shortened = shortened.changed(whole=max(shortened.whole, workload.replay.observations))
+            places = [source.observations.place(index) for index in range(requests)]
+            names = workload.replay.names[: 1 + max(place.episode for place in places if place)]
+            workload = workload.changed(replay=workload.replay.changed(observations=requests, names=names))
+        self.readings = self.readings.changed(shortened=shortened)
+        self.setup = replace(self.setup, protocol=self.setup.protocol.with_values(requests=requests), workload=workload)
+        ends = prepared.plan.episode_ends
+        if ends:
+            ends = tuple(end for end in ends if end < requests)
+        return replace(prepared.plan, setup=self.setup, requests=requests, episode_ends=ends)
 
     def _wait_until_loaded(self) -> Greeting:
         server, progress = self.server, self._request.progress
@@ -118,7 +142,9 @@ class Preparation:
         else:
             assert self.setup.workload.reply_shape
             size = ReplySize(self.setup.workload.reply_shape[0], self.setup.protocol.prediction_horizon)
+            began_s = sender.clock.now_s()
             origins = find_the_origins(self._subject.spec, self.server, sender, greeting, size, progress)
+            self.probing_s = sender.clock.now_s() - began_s
         self._settle_the_episodes(sender, greeting, origins)
         self._warm_up(sender)
         return origins
@@ -133,8 +159,11 @@ class Preparation:
 
     def _warm_up(self, sender: Sender) -> None:
         rate_hz = warmup_rate_hz(self._request.robots, self.setup.workload.rate_hz)
-        is_steady = warm_the_server_up(sender, self.setup.protocol, rate_hz, self.watch, self._request)
-        self.readings = self.readings.changed(steady_after_warmup=is_steady)
+        allowance = self._request.allowance
+        ends_s = sender.clock.now_s() + allowance.warmup_s() if allowance else math.inf
+        is_steady = warm_the_server_up(sender, self.setup.protocol, rate_hz, self.watch, self._request, ends_s)
+        ran_out_of_time = not is_steady and sender.clock.now_s() >= ends_s
+        self.readings = self.readings.changed(steady_after_warmup=is_steady, warmup_ran_out_of_time=ran_out_of_time)
 
     def _end_the_load_span(self, sender: Sender) -> None:
         """From here on, the server's memory is what inference needs."""
@@ -151,7 +180,11 @@ class Preparation:
     def _settle_the_requests(self, source: Source, startup_s: float) -> int:
         """Chooses the timed observations and makes them ready. Returns their number."""
         inputs = source.observations.inputs
-        requests = choose_requests(self.setup.protocol, self._request, source, startup_s)
+        wanted = choose_requests(self.setup.protocol, self._request, source, startup_s)
+        requests, shortened = fit_into_the_time(
+            wanted, self._subject, self._request, source, startup_s - self.probing_s
+        )
+        self.readings = self.readings.changed(shortened=shortened)
         replay = source.observations.make_ready(requests, self._request.progress)
         source.require_ready_observations()
         warn_of_a_long_run(requests, source, self._request)

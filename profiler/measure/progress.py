@@ -1,6 +1,7 @@
 """Where a run says what it is doing."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,37 +18,68 @@ class Step(Model):
     done: int | None = None
     total: int | None = None
     left_s: float | None = None
+    left_is_the_most: bool = False
+    so_far: str | None = None
+    """The running figures of a slow policy."""
+    milestone: str | None = None
+    """Names a phase that is worth a line in a log, the first time that any launch reaches it."""
 
     def __str__(self) -> str:
         text = self.text
         if self.total:
             text += f": {self.done} of {self.total}"
+        if self.so_far:
+            text += f" ({self.so_far})"
         if self.left_s is not None:
-            text += f", about {duration(self.left_s)} left"
+            text += f", {'up to' if self.left_is_the_most else 'about'} {duration(self.left_s)} left"
         return text
 
 
+@dataclass(frozen=True)
+class TimeLeft:
+    seconds: float
+    is_the_most: bool = False
+
+
 Listener = Callable[[Step], None]
+Forecast = Callable[[float | None], TimeLeft | None]
+"""From a launch's own estimate, if it has one, to the one time that is shown."""
+
+
+def _as_estimated(estimate_s: float | None) -> TimeLeft | None:
+    return None if estimate_s is None else TimeLeft(estimate_s)
 
 
 class Progress:
     """It is only ever called between requests."""
 
-    def __init__(self, listener: Listener = lambda _: None, prefix: str = "") -> None:
+    def __init__(
+        self, listener: Listener = lambda _: None, prefix: str = "", forecast: Forecast = _as_estimated
+    ) -> None:
         self._listener = listener
         self._prefix = prefix
+        self._forecast = forecast
         self._phase = ""
 
     def prefixed(self, prefix: str) -> "Progress":
         """One whose phases say which launch they belong to."""
-        return Progress(self._listener, self._prefix + prefix)
+        return Progress(self._listener, self._prefix + prefix, self._forecast)
 
-    def phase(self, text: str) -> None:
+    def timed_by(self, forecast: Forecast) -> "Progress":
+        return Progress(self._listener, self._prefix, forecast)
+
+    def phase(self, text: str, is_a_milestone: bool = True) -> None:
         self._phase = self._prefix + text
-        self._listener(Step(kind="phase", text=self._phase))
+        self._listener(Step(kind="phase", text=self._phase, milestone=text if is_a_milestone else None))
 
-    def advance(self, done: int | None = None, total: int | None = None, left_s: float | None = None) -> None:
-        self._listener(Step(kind="advance", text=self._phase, done=done, total=total, left_s=left_s))
+    def advance(
+        self, done: int | None = None, total: int | None = None, left_s: float | None = None, so_far: str | None = None
+    ) -> None:
+        step = Step(kind="advance", text=self._phase, done=done, total=total, so_far=so_far)
+        left = self._forecast(left_s)
+        if left:
+            step = step.changed(left_s=left.seconds, left_is_the_most=left.is_the_most)
+        self._listener(step)
 
     def say(self, text: str) -> None:
         """A passing state that is no part of the phase."""

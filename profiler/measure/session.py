@@ -6,8 +6,13 @@ from dataclasses import replace
 
 from vlaprof.common.errors import PolicyError
 from vlaprof.common.messages import message
-from vlaprof.loadgen.sender import Sample
-from vlaprof.profiler.measure.finishing import look_into_the_policy, read_the_figures, recheck_the_memory
+from vlaprof.profiler.measure.alarm import OutOfTime
+from vlaprof.profiler.measure.finishing import (
+    look_into_the_policy,
+    read_the_figures,
+    recheck_the_memory,
+    without_a_look,
+)
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.preparing import Preparation, Prepared
 from vlaprof.profiler.measure.processes.file_watch import FileWatch, PrivilegesDeniedError, WatchInTheWayError
@@ -57,6 +62,7 @@ class Session:
         self._prepared: Prepared | None = None
         self._timing: Timing | None = None
         self._with_figures: LaunchResult | None = None
+        self._cut_request_ms: float | None = None
 
     @property
     def server(self) -> Server:
@@ -65,6 +71,10 @@ class Session:
 
     def prepare(self) -> Plan:
         """Starts the server, finds out how its policy behaves, and warms it up."""
+        allowance = self._request.allowance
+        if allowance and allowance.left_s() <= 0:
+            # The alarm rings only once, and may have cost the launch before this one no more than its breakdown.
+            raise OutOfTime
         watch = _watch_for(self._request)
         try:
             self._prepared = self._start(watch)
@@ -82,37 +92,54 @@ class Session:
         source, plan = self._prepared.source, self._prepared.plan
         has_a_warmup = plan.setup.protocol.warmup > 0
         with self._explaining_failures():
-            self._timing = Timing(
-                self.server, source, plan.requests, self._request, self._stops, other_side_pid, has_a_warmup
-            )
+            self._timing = Timing(self.server, source, plan, self._request, self._stops, other_side_pid, has_a_warmup)
         self._resources.callback(self._timing.close)
 
     def time(self, count: int) -> list[TimedSample]:
         """The next so many of the plan's requests."""
         assert self._timing, "The timing has not been started."
-        with self._explaining_failures():
-            return self._timing.take(count)
+        try:
+            with self._explaining_failures():
+                return self._timing.take(count)
+        finally:
+            self._cut_request_ms = self._timing.waited_ms()
 
     def send_untimed(self) -> Sample:
-        """It becomes a part of the policy's history. If the plan has episode ends, send it only at one of them."""
+        """It becomes a part of the policy's history. If the plan has episode ends, send it only at one of them.
+
+        Once a time limit has stopped the timing, nothing is sent, and the last sample is given again.
+        """
         assert self._prepared, "The session has not been prepared."
+        if self._timing and self._timing.stopped_early:
+            return self._timing.round_trips()[-1]
         with self._explaining_failures():
             return self._prepared.source.sender.send_spare()
 
+    def share_the_time(self, other: Plan) -> Plan:
+        """Under a time limit, the side that was prepared second knows both speeds, and so has the last word."""
+        assert self._prepared and self._preparation, "The session has not been prepared."
+        allowance = self._request.allowance
+        if allowance is None:
+            return self._prepared.plan
+        self._request = replace(self._request, allowance=replace(allowance, other_request_s=other.request_s))
+        if other.requests < self._prepared.plan.requests:
+            self._prepared = replace(self._prepared, plan=self._preparation.shorten(self._prepared, other.requests))
+        return self._prepared.plan
+
     def read_out(self, action_samples: int | None = None) -> LaunchResult:
         """Takes the last readings, and leaves the server running. `action_samples` overrides the spec's."""
-        assert self._prepared and self._timing, "The timing has not been started."
+        assert self._preparation and self._prepared and self._timing, "The timing has not been started."
         with self._explaining_failures():
+            launch = self.so_far()
+            if self._timing.stopped_early:
+                self._preparation.shorten(self._prepared, len(launch.timed))
+                launch = self.so_far()
             self._with_figures = read_the_figures(
-                self._so_far(), self._subject, self._request, self.server, self._prepared, self._timing
+                launch, self._subject, self._request, self.server, self._prepared, self._timing
             )
             result = self._with_figures
             if self._request.first is None:
-                spec = self._subject.spec
-                subject = replace(
-                    self._subject, spec=spec.changed(action_samples=action_samples or spec.action_samples)
-                )
-                result = look_into_the_policy(result, subject, self._request, self.server, self._prepared)
+                result = self._look_into(result, action_samples)
         self._stops.raise_if_stopped()
         return result
 
@@ -126,7 +153,7 @@ class Session:
         return result
 
     def cut_short(self, error: BaseException) -> LaunchResult:
-        return replace(self._with_figures or self._so_far(), error=error)
+        return replace(self._with_figures or self.so_far(), error=error, cut_request_ms=self._cut_request_ms)
 
     def close(self) -> None:
         try:
@@ -134,13 +161,29 @@ class Session:
         finally:
             self._stops.close()
 
+    def _look_into(self, launch: LaunchResult, action_samples: int | None) -> LaunchResult:
+        """The figures have been read, so the user's time limit costs only the actions and the breakdown."""
+        assert self._preparation and self._prepared
+        spec, clock, allowance = self._subject.spec, self._subject.clock, self._request.allowance
+        subject = replace(self._subject, spec=spec.changed(action_samples=action_samples or spec.action_samples))
+        if allowance and allowance.left_s() <= 0:
+            return without_a_look(launch, subject)
+        began_s = clock.now_s()
+        try:
+            launch = look_into_the_policy(launch, subject, self._request, self.server, self._prepared)
+        except OutOfTime:
+            if allowance is None:
+                raise
+            return without_a_look(launch, subject)
+        return replace(launch, once_s=self._preparation.probing_s + clock.now_s() - began_s)
+
     def _start(self, watch: FileWatch) -> Prepared:
         server = self._resources.enter_context(self._subject.deployment.start(self._subject.log, watch))
         self._preparation = Preparation(self._subject, self._request, server, watch)
         with self._explaining_failures():
             return self._preparation.run(self._resources)
 
-    def _so_far(self) -> LaunchResult:
+    def so_far(self) -> LaunchResult:
         if self._preparation is None:
             return LaunchResult(Setup.before_starting(self._subject), Launch(), timed=(), plan=None)
         timed = tuple(self._timing.samples) if self._timing else ()

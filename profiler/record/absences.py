@@ -23,6 +23,7 @@ class Absence(Enum):
         "The driver cannot tell the two sides' memory apart, and the run ended before this side was measured alone."
     )
     REPLY_TOO_LARGE_TO_KEEP = "A reply of over {most_values:,} values is too large to keep."
+    NO_TIME_FOR_THE_SAMPLE = "The time limit left no time to keep the policy's actions. Raise {--max-time}."
     POLICY_FAILED_ON_THE_SAMPLE = "The policy failed while its actions were being sampled. {error}"
     SAMPLE_OBSERVATION_UNREADABLE = "An observation for the sample of actions could not be read. {error}"
 

@@ -169,18 +169,34 @@ class Finding(Enum):
     NEVER_SETTLED = "Latency was still changing when the warm-up gave up. {advice}"
     WAIT_FOR_A_QUIET_HOST = "Other processes were using the CPU, so measure again when it is quiet."
     RAISE_THE_WARMUP = "If the policy is slow to settle, raise {--warmup}; a host that is busy at times does this too."
-    LOOK_FOR_A_SLOWDOWN = "Look for heat, a growing history or a busy host."
+    LOOK_FOR_A_SLOWDOWN = "Check the cooling, whether the policy keeps a growing history, and what else runs here."
     EPISODES_MAY_DIFFER = "Those were different episodes, so the cause may be in the data."
     TOO_FEW_FOR_DRIFT = "It takes {least} requests in a launch to show a drift."
     NO_DRIFT = "The first and last quarters have the same median."
+    NO_COMMON_DRIFT = "The launches do not all drift the same way."
     DRIFTED = (
         "The median went from {first_ms:,.1f} ms in a launch's first quarter to {last_ms:,.1f} in its last. {advice}"
     )
     ENOUGH_REQUESTS = "{count} timed requests."
     FEW_REQUESTS = "L95 rests on only {count} requests. D and a latency budget need {least}."
     LAUNCHES_AGREE = "The launches' own p95s run from {lowest_ms:,.1f} to {highest_ms:,.1f} ms."
-    LAUNCHES_DIFFER = (
-        "The launches' own p95s run from {lowest_ms:,.1f} to {highest_ms:,.1f} ms, which widens the interval."
+    ONE_LAUNCH_STANDS_OUT = (
+        "Launch {number} had a median of {own_ms:,.1f} ms, and the others about {others_ms:,.1f} ms. Stop whatever "
+        "else runs on the machine now and then, and measure again. If it recurs, look for something that the policy "
+        "chooses anew at each start, such as autotuned kernels."
+    )
+
+    # The time limit
+    LAUNCHES_SHORTENED = "The time limit left room for {requests} requests a launch, in place of {wanted}."
+    PART_OF_THE_WORKLOAD = "They cover only a part of the workload, so L95 could leave out its slow requests."
+    NO_TIME_FOR_MORE_LAUNCHES = "There was no time to finish launch {next}."
+    NO_TIME_FOR_MORE_ROBOTS = "The time ran out in the search for the most robots. The most served so far was {served}."
+    REQUEST_CUT = "A request was cut after {waited_ms:,.0f} ms."
+    UNFINISHED_LAUNCH_WAS_SLOWER = "L95 could be higher with the requests of the launch that was cut."
+    RAISE_THE_TIME_LIMIT = "For a full measurement, raise {--max-time} or leave it out."
+    WARMUP_RAN_OUT_OF_TIME = (
+        "The time limit ended the warm-up before latency was shown to be steady, so L95 may be too high. "
+        "Raise {--max-time}."
     )
 
     # Schedules and several robots

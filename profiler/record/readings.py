@@ -3,7 +3,7 @@
 from collections.abc import Sized
 from typing import Literal, TypeVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from vlaprof.common.model import Model
 from vlaprof.profiler.record.may_be_absent import MayBeAbsent
@@ -107,6 +107,19 @@ class Surroundings(Model):
     """Several robots send some before and after the timed ones, inside this span. Null if they were not counted."""
 
 
+class Shortened(Model):
+    """A time limit left a launch fewer requests than it would have had."""
+
+    wanted: PositiveInt
+    whole: PositiveInt
+    """The fewest that stand for the workload: its frames, its instructions, an episode, or a backlog of its robots."""
+    is_in_rounds: bool = False
+    """Whether only a multiple of `whole` does. What is left over would give a round's start more than its share."""
+
+    def leaves_a_part(self, requests: int) -> bool:
+        return requests < self.whole or (self.is_in_rounds and requests % self.whole != 0)
+
+
 class Launch(Model):
     """One server process."""
 
@@ -125,6 +138,9 @@ class Launch(Model):
     """In an `ab` on a GPU: the other side was not on the device while this one's memory was read."""
     surroundings: Surroundings | None = None
     steady_after_warmup: bool = False
+    warmup_ran_out_of_time: bool = False
+    """A time limit ended the warm-up before latency was shown to be steady."""
+    shortened: Shortened | None = None
     gpu_arrivals: NonNegativeInt = 0
     """Other processes that came onto the GPU during the timed requests."""
     replies: Replies | None = None

@@ -197,6 +197,16 @@ class RobotSearch(Model):
         return None
 
 
+class TimeUp(Model):
+    """The time limit ended a run that would have had more launches."""
+
+    limit_s: float
+    unfinished_ms: list[float] = []
+    """The timed requests of a launch that was cut. They are not among the samples."""
+    cut_request_ms: float | None = None
+    """How long the request that was then under way had waited."""
+
+
 class Workload(Model):
     api: str
     """`vlaprof` for our own server."""
@@ -325,6 +335,7 @@ class Evidence(Model):
     pairing: Pairing | None = None
     breakdown: Breakdown | None = None
     robot_search: RobotSearch | None = None
+    time_up: TimeUp | None = None
     samples: Samples
 
     @model_validator(mode="after")

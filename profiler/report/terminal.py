@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
@@ -11,7 +11,7 @@ from rich.text import Text
 from vlaprof.profiler.measure.progress import Step
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LOG_INTERVAL_S = 10.0
+_SHORTEST_SILENCE_S, _LONGEST_SILENCE_S = 15.0, 120.0
 _REDRAW_INTERVAL_S = 0.2
 
 
@@ -64,20 +64,22 @@ def _aligned(row: Sequence[str], widths: Sequence[int]) -> str:
 
 
 class ProgressLine:
-    """One line that is redrawn on a terminal. Elsewhere, a line for each phase and every ten seconds."""
+    """One line that is redrawn on a terminal. Elsewhere, each milestone once, and ever rarer signs of life."""
 
-    def __init__(self) -> None:
+    def __init__(self, now_s: Callable[[], float] = time.monotonic) -> None:
         self._console = console(stderr=True)
-        self._drawn_s = 0.0
+        self._now_s = now_s
+        self._began_s = now_s()
+        self._drawn_s: float | None = None
+        self._milestones: set[str] = set()
 
     def __call__(self, step: Step) -> None:
-        if step.kind == "log":
+        if not self._is_worth_showing(step):
             return
-        interval_s = _REDRAW_INTERVAL_S if self._console.is_terminal else _LOG_INTERVAL_S
-        if step.kind == "advance" and time.monotonic() - self._drawn_s < interval_s:
-            return
+        if step.milestone:
+            self._milestones.add(step.milestone)
         self._erase()
-        self._drawn_s = time.monotonic()
+        self._drawn_s = self._now_s()
         if step.kind == "note":
             say(str(step), "yellow", stderr=True)
         elif self._console.is_terminal:
@@ -86,8 +88,21 @@ class ProgressLine:
             say(str(step), stderr=True)
 
     def close(self) -> None:
-        if self._drawn_s:
+        if self._drawn_s is not None:
             self._erase()
+
+    def _is_worth_showing(self, step: Step) -> bool:
+        if step.kind == "log":
+            return False
+        if step.kind == "note" or self._drawn_s is None:
+            return True
+        silence_s = self._now_s() - self._drawn_s
+        if self._console.is_terminal:
+            return step.kind == "phase" or silence_s >= _REDRAW_INTERVAL_S
+        if step.milestone and step.milestone not in self._milestones:
+            return True
+        elapsed_s = self._drawn_s - self._began_s
+        return silence_s >= min(_LONGEST_SILENCE_S, max(_SHORTEST_SILENCE_S, elapsed_s / 2))
 
     def _erase(self) -> None:
         if self._console.is_terminal:

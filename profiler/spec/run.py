@@ -296,7 +296,7 @@ class Spec(Settings):
         Positive | None,
         Setting(
             label="Time limit",
-            help="After the first 3 launches, add none that would end later than this (45 s, or 180 s for ab).",
+            help="End by then, with what has been measured. Without it, a run takes the time that it needs.",
             metavar="SECONDS",
             panel=_WORKLOAD,
             in_ab="both_sides",

@@ -7,13 +7,13 @@ from vlaprof.common.messages import Message, joined, message, setting_name
 from vlaprof.profiler.compare.comparison import EXIT_CODES
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.drivers.ending import Ending, Fault
-from vlaprof.profiler.drivers.optimize.alarm import OutOfTime
 from vlaprof.profiler.drivers.optimize.confirmation import Confirmation
 from vlaprof.profiler.drivers.optimize.findings import NOISE, Findings, Loss, Outcome
 from vlaprof.profiler.drivers.optimize.judging import ActionScale, startup_s
 from vlaprof.profiler.drivers.optimize.result import BeforeAndAfter, Optimization, Trial
 from vlaprof.profiler.drivers.optimize.trials import Original
 from vlaprof.profiler.drivers.recording import Recording, open_recording
+from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order, limits_of
 from vlaprof.profiler.measure.progress import Progress

@@ -7,12 +7,12 @@ from vlaprof.profiler.compare.actions import ActionDifference, action_difference
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.compare.verdict import judge_figures
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.optimize.alarm import OutOfTime, cut_after
 from vlaprof.profiler.drivers.optimize.findings import NOISE, Loss, Outcome
 from vlaprof.profiler.drivers.optimize.judging import loss_by_the_actions, loss_by_the_record
 from vlaprof.profiler.drivers.optimize.schedule import Schedule
 from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
 from vlaprof.profiler.drivers.recording import Recording, open_recording
+from vlaprof.profiler.measure.alarm import OutOfTime, cut_after
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.own_server import own_deployment
 from vlaprof.profiler.measure.processes.signals import signals_held

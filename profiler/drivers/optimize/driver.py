@@ -9,7 +9,6 @@ from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.compare.actions import action_difference
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.optimize.alarm import OutOfTime, cut_after
 from vlaprof.profiler.drivers.optimize.candidates import Situation, candidates
 from vlaprof.profiler.drivers.optimize.conclusion import Searched, conclude
 from vlaprof.profiler.drivers.optimize.confirmation import Confirmation, Confirmer
@@ -19,6 +18,7 @@ from vlaprof.profiler.drivers.optimize.schedule import DEFAULT_MAX_TIME_S, Sched
 from vlaprof.profiler.drivers.optimize.trials import Bench, Original, TrialOrder, for_the_search
 from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
 from vlaprof.profiler.drivers.time_limit import TimeLimit
+from vlaprof.profiler.measure.alarm import OutOfTime, cut_after
 from vlaprof.profiler.measure.devices.machine import cpu_has_bf16
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order

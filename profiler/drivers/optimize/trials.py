@@ -8,10 +8,10 @@ from statistics import median
 
 from vlaprof.common.errors import OutOfMemoryError, PolicyError, SpeedupError, VlaprofError, printable
 from vlaprof.profiler.compare.actions import action_difference
-from vlaprof.profiler.drivers.optimize.alarm import OutOfTime, cut_after
 from vlaprof.profiler.drivers.optimize.findings import Candidate, Findings, Loss, Outcome
 from vlaprof.profiler.drivers.optimize.judging import loss_by_the_actions, loss_by_the_record
 from vlaprof.profiler.drivers.recording import Recording
+from vlaprof.profiler.measure.alarm import OutOfTime, cut_after
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Subject
 from vlaprof.profiler.measure.own_server import own_deployment

@@ -50,7 +50,7 @@ def worst_launch(judge: LaunchJudge) -> Judge:
     """Makes a check of one launch into a check of the run, which has the worst of its launches' outcomes."""
 
     def judge_the_run(evidence: Evidence) -> Outcome | None:
-        launches = _timed_launches(evidence)
+        launches = timed_launches(evidence)
         if not launches:
             return skipped()
         outcomes = [judge(evidence, launch) for launch in launches]
@@ -60,7 +60,7 @@ def worst_launch(judge: LaunchJudge) -> Judge:
     return judge_the_run
 
 
-def _timed_launches(evidence: Evidence) -> list[TimedLaunch]:
+def timed_launches(evidence: Evidence) -> list[TimedLaunch]:
     samples = evidence.samples
     pairs = zip(samples.launches, samples.by_launch(samples.request_ms), strict=True)
     return [TimedLaunch(readings, request_ms) for readings, request_ms in pairs if readings.memory is not None]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vlaprof.profiler.record.checks import machine, memory, replies, robots, timing, weights, workload
+from vlaprof.profiler.record.checks import machine, memory, replies, robots, time_limit, timing, weights, workload
 from vlaprof.profiler.record.checks.outcome import Judge, Outcome, worst_launch
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.reasons import because
@@ -48,10 +48,11 @@ RULES = {
     "memory_basis": Rule(worst_launch(memory.memory_basis)),
     "memory_method": Rule(worst_launch(memory.memory_method)),
     "memory_growth": Rule(worst_launch(memory.memory_growth)),
-    "drift": Rule(worst_launch(timing.drift)),
+    "drift": Rule(timing.drift),
     "cpu_sharing": Rule(worst_launch(machine.cpu_sharing)),
     "throttling": Rule(worst_launch(machine.throttling)),
     "sample_count": Rule(timing.sample_count),
+    "time_limit": Rule(time_limit.time_limit, _L95, fails_alike_since=3),
     "rate": Rule(robots.rate),
     "episodes": Rule(workload.episodes, _L95, fails_alike_since=3),
     "load_generator": Rule(worst_launch(robots.load_generator), _L95, fails_alike_since=2),

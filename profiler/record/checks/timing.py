@@ -3,7 +3,7 @@
 from statistics import median
 
 from vlaprof.profiler.record.checks.machine import host_was_busy
-from vlaprof.profiler.record.checks.outcome import Outcome, TimedLaunch, passed, skipped, warn
+from vlaprof.profiler.record.checks.outcome import Outcome, TimedLaunch, passed, skipped, timed_launches, warn
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.schema import Evidence
@@ -13,28 +13,38 @@ from vlaprof.profiler.record.statistics import percentile
 _LEAST_WARMUP = 4
 _LEAST_FOR_DRIFT = 40
 _DRIFT_SHARE = 0.1
-_LAUNCH_SPREAD_SHARE = 0.15
+_LEAST_TO_STAND_OUT_FROM = 2
+_STANDING_OUT_FACTOR = 1.5
 _NOISE_FLOOR_MS = 0.5
 
 
 def warmup(evidence: Evidence, launch: TimedLaunch) -> Outcome:
     if launch.readings.steady_after_warmup:
         return passed(Finding.STEADY_AFTER_WARMUP)
+    if launch.readings.warmup_ran_out_of_time:
+        return warn(Finding.WARMUP_RAN_OUT_OF_TIME)
     if evidence.protocol.warmup < _LEAST_WARMUP:
         return warn(Finding.WARMUP_TOO_SHORT, warmup=evidence.protocol.warmup, least=_LEAST_WARMUP)
     advice = Finding.WAIT_FOR_A_QUIET_HOST if host_was_busy(evidence, launch) else Finding.RAISE_THE_WARMUP
     return warn(Finding.NEVER_SETTLED, advice=[because(advice)])
 
 
-def drift(evidence: Evidence, launch: TimedLaunch) -> Outcome:
-    if len(launch.request_ms) < _LEAST_FOR_DRIFT:
+def drift(evidence: Evidence) -> Outcome:
+    """A drift that only some launches show is the host's noise, which the interval carries."""
+    launches = timed_launches(evidence)
+    if not launches:
+        return skipped()
+    if any(len(launch.request_ms) < _LEAST_FOR_DRIFT for launch in launches):
         return skipped(Finding.TOO_FEW_FOR_DRIFT, least=_LEAST_FOR_DRIFT)
-    quarter = len(launch.request_ms) // 4
-    first_ms = median(launch.request_ms[:quarter])
-    last_ms = median(launch.request_ms[-quarter:])
-    if abs(last_ms - first_ms) <= max(_DRIFT_SHARE * min(first_ms, last_ms), _NOISE_FLOOR_MS):
+    ends_ms = [_first_and_last_ms(launch) for launch in launches]
+    directions = {_direction(*ends) for ends in ends_ms}
+    if directions == {0}:
         return passed(Finding.NO_DRIFT)
-    if host_was_busy(evidence, launch):
+    if len(directions) > 1:
+        return passed(Finding.NO_COMMON_DRIFT)
+    first_ms = median(first for first, _ in ends_ms)
+    last_ms = median(last for _, last in ends_ms)
+    if all(host_was_busy(evidence, launch) for launch in launches):
         advice = Finding.WAIT_FOR_A_QUIET_HOST
     elif evidence.workload.replay and len(evidence.workload.replay.names) > 1:
         advice = Finding.EPISODES_MAY_DIFFER
@@ -43,6 +53,17 @@ def drift(evidence: Evidence, launch: TimedLaunch) -> Outcome:
     else:
         advice = Finding.RAISE_THE_WARMUP
     return warn(Finding.DRIFTED, first_ms=first_ms, last_ms=last_ms, advice=[because(advice)])
+
+
+def _first_and_last_ms(launch: TimedLaunch) -> tuple[float, float]:
+    quarter = len(launch.request_ms) // 4
+    return median(launch.request_ms[:quarter]), median(launch.request_ms[-quarter:])
+
+
+def _direction(first_ms: float, last_ms: float) -> int:
+    if abs(last_ms - first_ms) <= max(_DRIFT_SHARE * min(first_ms, last_ms), _NOISE_FLOOR_MS):
+        return 0
+    return 1 if last_ms > first_ms else -1
 
 
 def sample_count(evidence: Evidence) -> Outcome:
@@ -58,8 +79,21 @@ def launch_spread(evidence: Evidence) -> Outcome | None:
     samples = evidence.samples
     if evidence.fault or len(samples.launches) < 2:
         return None
-    p95s_ms = [percentile(launch, 95) for launch in samples.by_launch(samples.request_ms)]
-    lowest_ms, highest_ms = min(p95s_ms), max(p95s_ms)
-    if highest_ms - lowest_ms > max(_LAUNCH_SPREAD_SHARE * lowest_ms, _NOISE_FLOOR_MS):
-        return warn(Finding.LAUNCHES_DIFFER, lowest_ms=lowest_ms, highest_ms=highest_ms)
-    return passed(Finding.LAUNCHES_AGREE, lowest_ms=lowest_ms, highest_ms=highest_ms)
+    launches_ms = samples.by_launch(samples.request_ms)
+    medians_ms = [median(launch) for launch in launches_ms]
+    for place, own_ms in enumerate(medians_ms):
+        others_ms = medians_ms[:place] + medians_ms[place + 1 :]
+        if _stands_out(own_ms, others_ms):
+            return warn(Finding.ONE_LAUNCH_STANDS_OUT, number=place + 1, own_ms=own_ms, others_ms=median(others_ms))
+    p95s_ms = [percentile(launch, 95) for launch in launches_ms]
+    return passed(Finding.LAUNCHES_AGREE, lowest_ms=min(p95s_ms), highest_ms=max(p95s_ms))
+
+
+def _stands_out(own_ms: float, others_ms: list[float]) -> bool:
+    """Launches that merely scatter only widen the interval."""
+    if len(others_ms) < _LEAST_TO_STAND_OUT_FROM:
+        return False
+    lowest_ms, highest_ms = min(others_ms), max(others_ms)
+    gap_ms = max(own_ms - highest_ms, lowest_ms - own_ms)
+    factor = max(own_ms / highest_ms, lowest_ms / own_ms)
+    return factor > _STANDING_OUT_FACTOR and gap_ms > max(2 * (highest_ms - lowest_ms), _NOISE_FLOOR_MS)

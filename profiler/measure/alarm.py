@@ -14,7 +14,10 @@ class OutOfTime(KeyboardInterrupt):
 
 @contextmanager
 def cut_after(seconds: float) -> Iterator[None]:
-    """Raises OutOfTime inside the block. Only the main thread can use it."""
+    """Raises OutOfTime inside the block. Only the main thread can use it.
+
+    There is one timer, so an inner block takes over from an outer one, and ends both.
+    """
 
     def ring(_number: int, _frame: object) -> NoReturn:
         raise OutOfTime

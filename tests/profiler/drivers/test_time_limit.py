@@ -1,0 +1,168 @@
+"""A time limit that the user gives is kept, and what was measured in it is right or absent."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.fakes.client import FakeClock
+from tests.fakes.server import fake_deployment, fake_run
+from vlaprof.common.errors import InputError
+from vlaprof.profiler.drivers.ab import run_pairs
+from vlaprof.profiler.drivers.run import run_launches
+from vlaprof.profiler.measure.alarm import OutOfTime
+from vlaprof.profiler.measure.order import Order
+from vlaprof.profiler.measure.progress import Progress, Step
+from vlaprof.profiler.report.terminal import ProgressLine
+from vlaprof.profiler.spec.run import Spec
+
+
+def steady(level_ms):
+    return lambda: lambda *_: level_ms
+
+
+def launches(*latencies):
+    return iter(latencies).__next__
+
+
+def cut_at(request, before_ms=20):
+    def latency_ms(total, _):
+        if total == request:
+            raise OutOfTime
+        return before_ms
+
+    return latency_ms
+
+
+def counts(record):
+    return [launch.requests for launch in record.samples.launches]
+
+
+def check(record, name):
+    return next((each for each in record.checks if each.name == name), None)
+
+
+def steps_of(launch, **settings):
+    clock, spec, steps = FakeClock(), Spec(policy="fake", **settings), []
+    run_launches(Order(spec=spec), fake_deployment(clock, spec, launch), Progress(steps.append), clock)
+    return steps
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"requests": 500}, {"launches": 5}, {"requests": 500, "launches": 5}, {"rate": 0.5}]
+)
+def test_a_slow_policy_ends_in_time_with_a_complete_record(settings):
+    record, seconds = fake_run(steady(1000), max_time=60, **settings)
+    assert 35 < seconds < 60
+    assert (record.status, record.summary.latency_p95_ms) == ("complete", pytest.approx(1000))
+    assert check(record, "time_limit").status == check(record, "sample_count").status == "warn"
+
+
+def test_without_a_limit_a_slow_policy_still_has_200_requests_and_3_launches():
+    record, _ = fake_run(steady(1000))
+    assert len(counts(record)) >= 3 and sum(counts(record)) >= 200 and check(record, "time_limit") is None
+
+
+def test_a_limit_that_leaves_room_changes_nothing():
+    record, _ = fake_run(steady(20), max_time=100, requests=30, launches=2)
+    assert counts(record) == [30, 30] and check(record, "time_limit") is None
+
+
+def test_a_given_length_is_kept_at_the_cost_of_launches():
+    record, seconds = fake_run(steady(100), max_time=40, requests=100, launches=9)
+    assert counts(record) == [100, 100] and seconds < 40
+
+
+def test_a_policy_that_slows_after_the_plan_is_stopped_in_time_and_its_slow_requests_count():
+    record, seconds = fake_run(lambda: lambda total, _: 20 if total < 40 else 900, max_time=30, requests=300)
+    assert seconds < 30 and counts(record) == [record.protocol.requests] and record.protocol.requests < 100
+    assert record.summary.latency_p95_ms == pytest.approx(900)
+
+
+def test_a_shortened_launch_has_whole_episodes():
+    record, seconds = fake_run(lambda: lambda _, step: 100 + step, {"can_reset": True}, max_time=30, requests=1000)
+    assert seconds < 30 and counts(record)[0] % 50 == 0 and record.summary.latency_p95_ms == pytest.approx(147)
+
+
+@pytest.mark.parametrize(
+    ("server", "protocol"), [({"can_reset": True}, {}), ({}, {"instruction": ["pick it up", "put it down"]})]
+)
+def test_a_part_of_the_workload_gives_no_latency(server, protocol):
+    record, seconds = fake_run(steady(1000), server, max_time=40, protocol=protocol)
+    assert seconds < 40 and record.summary.latency_p95_ms is None and record.summary.peak_memory_gib == 1
+    assert "only a part of the workload" in record.summary.missing["latency_p95_ms"]
+
+
+def test_a_launch_that_is_cut_is_left_out_and_named():
+    record, _ = fake_run(launches(lambda *_: 20, cut_at(60)), max_time=100, requests=100, launches=2)
+    assert (record.status, counts(record)) == ("complete", [100])
+    assert record.summary.latency_p95_ms == pytest.approx(20, rel=0.01)
+    assert "A request was cut" in check(record, "time_limit").detail
+
+
+def test_a_launch_that_was_cut_for_being_slow_does_not_flatter_the_latency():
+    record, _ = fake_run(launches(lambda *_: 20, cut_at(60, before_ms=200)), max_time=100, requests=100, launches=2)
+    assert record.summary.latency_p95_ms is None and max(record.time_up.unfinished_ms) == pytest.approx(200)
+
+
+def test_a_first_launch_that_is_cut_gives_no_latency():
+    record, _ = fake_run(lambda: cut_at(60), max_time=100, requests=100)
+    assert (record.status, record.summary.latency_p95_ms) == ("incomplete", None) and "too short" in record.fault
+
+
+def test_a_run_that_timed_nothing_says_what_would_do():
+    with pytest.raises(InputError, match=r"too short: nothing had been timed.*--max-time 90 "):
+        fake_run(lambda: cut_at(2, before_ms=2000), max_time=10)
+
+
+@pytest.mark.parametrize(("old_ms", "new_ms"), [(300, 300), (50, 600), (600, 50)])
+def test_an_ab_ends_in_time_whichever_side_is_slow(old_ms, new_ms):
+    clock, spec = FakeClock(), Spec(policy="fake", max_time=120)
+    sides = tuple(fake_deployment(clock, spec, steady(level_ms)) for level_ms in (old_ms, new_ms))
+    ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
+    assert clock.now_s() < 120 and counts(ending.record) == counts(ending.baseline.record)
+    assert len(counts(ending.record)) >= 3 and (ending.exit_code == 1) == (new_ms > old_ms)
+
+
+def test_progress_has_one_time_and_the_running_figures():
+    unlimited = [str(step) for step in steps_of(steady(5000)) if step.so_far]
+    assert "(median 5,000 ms, slowest 5,000 ms), about" in unlimited[0] and unlimited[0].count("left") == 1
+    limited = [step.left_s for step in steps_of(steady(5000), max_time=200) if step.left_s is not None]
+    assert limited == sorted(limited, reverse=True) and limited[0] < 200
+
+
+def test_a_log_gets_each_milestone_once_and_rare_signs_of_life(capsys):
+    clock = FakeClock()
+    line = ProgressLine(clock.now_s)
+    for step in steps_of(steady(20), launches=12, requests=10):
+        line(step)
+    assert len(capsys.readouterr().err.splitlines()) == 3
+    for clock.time_s in range(3600):
+        line(Step(kind="advance", text="Measuring"))
+    assert 25 < len(capsys.readouterr().err.splitlines()) < 45
+
+
+def rising(total, _):
+    return 20 + total / 10
+
+
+@pytest.mark.parametrize(
+    ("latencies", "warned"),
+    [
+        ([rising, rising, rising], {"drift"}),
+        ([rising, lambda *_: 28, lambda total, _: 36 - total / 10], set()),
+        ([lambda *_: 20, lambda *_: 24, lambda *_: 29], set()),
+        ([lambda *_: 20, lambda *_: 45, lambda *_: 21], {"launch_spread"}),
+    ],
+)
+def test_only_a_common_drift_or_a_lone_launch_is_warned_of(latencies, warned):
+    record, _ = fake_run(launches(*latencies), launches=3, requests=100)
+    assert {name for name in ("drift", "launch_spread") if check(record, name).status == "warn"} == warned
+
+
+@pytest.mark.slow
+def test_the_command_cuts_a_load_that_hangs(tmp_path):
+    (tmp_path / "policy.py").write_text("import time\ntime.sleep(600)\n")
+    command = [sys.executable, "-m", "vlaprof", "run", "policy.py", "--device", "cpu", "--max-time", "4", "--json"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
+    assert ended.returncode == 2 and "too short" in ended.stdout + ended.stderr
