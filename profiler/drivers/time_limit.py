@@ -38,7 +38,8 @@ class TimeLimit:
         """`spent_s` is what the command has taken already. Time is kept back for writing and showing the result."""
         if given_s is None:
             return cls.from_now(clock, aim_s)
-        writing_s = min(_MOST_WRITING_S, max(_LEAST_WRITING_S, given_s / 15))
+        # A machine that was slow to start the command is slow to end it.
+        writing_s = min(_MOST_WRITING_S, max(_LEAST_WRITING_S, given_s / 15, spent_s / 2))
         return cls(clock, clock.now_s() + given_s - spent_s - writing_s, given_s)
 
     def after_waiting(self, aim_s: float) -> "TimeLimit":

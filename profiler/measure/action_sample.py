@@ -21,6 +21,11 @@ def usual_count(request_s: float) -> int:
     return 1 if request_s >= _SLOW_S else _FEW
 
 
+def sampling_s(count: int | None, request_s: float) -> float:
+    """The longest that it should take."""
+    return (2 * (count or usual_count(request_s)) + 1) * request_s
+
+
 def sample_actions(
     sender: Sender,
     seed: Callable[[int], None],

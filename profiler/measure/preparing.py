@@ -121,7 +121,7 @@ class Preparation:
     def _send_the_first_request(self, sender: Sender, greeting: Greeting) -> None:
         server = self.server
         timeout_s = self._subject.spec.startup_timeout
-        self._request.progress.phase(f"Sending the first request, which may take up to {timeout_s:g} s")
+        self._request.progress.phase("Sending the first request, which can be slow")
         # What the first request keeps, such as cuBLAS's workspace, would otherwise pin a block cached from loading.
         server.release_cache()
         sender.send_untimed(timeout_s)

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from vlaprof.common.errors import PolicyError
 from vlaprof.common.messages import message
+from vlaprof.loadgen.sender import Sample
+from vlaprof.profiler.measure.action_sample import sampling_s
 from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.profiler.measure.finishing import (
     look_into_the_policy,
@@ -166,7 +168,8 @@ class Session:
         assert self._preparation and self._prepared
         spec, clock, allowance = self._subject.spec, self._subject.clock, self._request.allowance
         subject = replace(self._subject, spec=spec.changed(action_samples=action_samples or spec.action_samples))
-        if allowance and allowance.left_s() <= 0:
+        request_s = self._prepared.source.request_s([sample.sent.sample for sample in launch.timed])
+        if allowance and allowance.left_s() < sampling_s(subject.spec.action_samples, request_s):
             return without_a_look(launch, subject)
         began_s = clock.now_s()
         try:

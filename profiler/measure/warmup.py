@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from vlaprof.loadgen.sender import Sender, warm_up
-from vlaprof.profiler.measure.action_sample import usual_count
+from vlaprof.profiler.measure.action_sample import sampling_s
 from vlaprof.profiler.measure.allowance import Costs
 from vlaprof.profiler.measure.launch import LaunchRequest, Subject
 from vlaprof.profiler.measure.launch_length import LEAST_CHOSEN_REQUESTS, worthwhile_requests
@@ -167,7 +167,7 @@ def shortfall_from(wanted: int, source: Source) -> Shortened:
 
 def _looking_s(subject: Subject, request_s: float) -> float:
     """Roughly what the actions and the breakdown take, after the figures have been read."""
-    looking_s = (2 * (subject.spec.action_samples or usual_count(request_s)) + 1) * request_s
+    looking_s = sampling_s(subject.spec.action_samples, request_s)
     if subject.spec.breakdown:
         looking_s += _BREAKDOWN_S + _REQUESTS_OF_A_BREAKDOWN * request_s
     return looking_s
