@@ -8,6 +8,7 @@ from pydantic import JsonValue, ValidationError
 
 from vlaprof.common.errors import ErrorReport, PolicyError
 from vlaprof.common.folders import cache_folder
+from vlaprof.common.messages import Message, message
 from vlaprof.common.model import Model
 from vlaprof.common.validation import explain
 from vlaprof.protocols.protocol import Arrays, Cameras, Count, History, Precision, Protocol, StateDim, StateParts
@@ -187,6 +188,9 @@ class Resolved(Model):
 
 def resolve(asked: Protocol, description: Description, default_inputs: Protocol) -> Resolved:
     """The protocol in force: what the policy reports, or else what was asked for, or else the default inputs."""
+    executed, predicted = asked.execution_horizon, description.prediction_horizon
+    if executed and predicted and executed > predicted:
+        raise PolicyError(too_few_actions(executed, predicted))
     origins: dict[Source, Protocol | Description] = {
         "reported": description,
         "declared": asked,
@@ -268,6 +272,8 @@ def _horizon_of_length(resolved: Resolved, action_count: int) -> str:
     if predicted is None:
         if executed is None or action_count > executed:
             return "prediction_horizon"
+        if resolved.sources["execution_horizon"] == "declared":
+            raise PolicyError(too_few_actions(executed, action_count))
     # Only a horizon that the policy itself reports explains a shorter reply. A declared one may have been ignored.
     elif executed is None and action_count < predicted and resolved.sources["prediction_horizon"] == "reported":
         return "execution_horizon"
@@ -278,6 +284,15 @@ def _horizon_of_length(resolved: Resolved, action_count: int) -> str:
         f"A setting was not applied: a reply holds {action_count} action(s), and the policy or protocol has "
         f"prediction_horizon {predicted or 'unstated'} and execution_horizon {executed or 'unstated'}. "
         f"Set {keys} to {action_count} wherever it is stated: in the protocol, or in describe()."
+    )
+
+
+def too_few_actions(executed: int, predicted: int) -> Message:
+    return message(
+        "The robot is to execute {executed} actions of each reply, and the policy predicts only {predicted}. "
+        "Set {--execution-horizon} to {predicted} or less.",
+        executed=executed,
+        predicted=predicted,
     )
 
 

@@ -12,6 +12,7 @@ from vlaprof.common.validation import WHOLE
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REQUESTS = 1_000_000
+LEAST_SIDE_PX = 8
 ResetMode = Literal["never", "every_episode", "every_request"]
 PRECISIONS = ("fp32", "bf16", "fp16")
 
@@ -76,8 +77,8 @@ class Array(Model):
 
 
 class Camera(Model):
-    height: Annotated[int, Field(ge=8), WHOLE]
-    width: Annotated[int, Field(ge=8), WHOLE]
+    height: Annotated[int, Field(ge=LEAST_SIDE_PX), WHOLE]
+    width: Annotated[int, Field(ge=LEAST_SIDE_PX), WHOLE]
     channels: int = Field(default=3, ge=1, le=64)
     dtype: Dtype = "uint8"
     history: History | None = None

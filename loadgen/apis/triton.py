@@ -15,7 +15,7 @@ from vlaprof.loadgen.http import HttpConnection, HttpStatusError
 from vlaprof.loadgen.kserve import KServeClient
 from vlaprof.protocols import control, wire
 from vlaprof.protocols.observation import Observation
-from vlaprof.protocols.protocol import Array, Camera, Protocol
+from vlaprof.protocols.protocol import LEAST_SIDE_PX, Array, Camera, Protocol
 
 _MODEL_IN_PATH = re.compile(r"(?P<prefix>.*?)(/v2(?P<model>/models/[^/]+(/versions/[^/]+)?)?(/infer)?)?")
 _DTYPES = {"UINT8": "uint8", "FP16": "float16", "FP32": "float32", "FP64": "float64"}
@@ -23,7 +23,6 @@ _SLOT_KINDS = {"images": "$image", "state": "$state", "arrays": "$array", "instr
 # The protocol's metadata gives -1 for an axis that takes any size.
 _ANY_SIZE = -1
 _DEFAULT_SIDE_PX = 224
-_LEAST_SIDE_PX = 8
 
 
 class _Input(BaseModel):
@@ -43,7 +42,7 @@ class _Input(BaseModel):
             return None
         sides = self.shape[-2:] if self.channels_first else self.shape[-3:-1]
         height, width = (_DEFAULT_SIDE_PX if side == _ANY_SIZE else side for side in sides)
-        if min(height, width) < _LEAST_SIDE_PX:
+        if min(height, width) < LEAST_SIDE_PX:
             return None
         return Camera(height=height, width=width)
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from vlaprof.common.errors import InputError
 from vlaprof.common.sorting import natural_order
 from vlaprof.protocols.observation import Frame
-from vlaprof.protocols.protocol import Camera
+from vlaprof.protocols.protocol import LEAST_SIDE_PX, Camera
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm")
 _OBJECTS_IN_SCENE = 12
@@ -22,7 +22,6 @@ _VIEW_DOWN_REQUESTS = 23
 _VIEW_ACROSS_REQUESTS = 17
 _OBJECT_DOWN_REQUESTS = 13
 _OBJECT_ACROSS_REQUESTS = 19
-_LEAST_SIDE_PX = 8
 
 
 class Footage(typing.Protocol):
@@ -181,8 +180,8 @@ def cameras_in(folder: Path) -> dict[str, Camera]:
         if not files:
             continue
         image = _open(files[0])
-        if min(image.size) < _LEAST_SIDE_PX:
-            raise InputError(f"{files[0]} is too small for a frame: the least is {_LEAST_SIDE_PX}×{_LEAST_SIDE_PX}.")
+        if min(image.size) < LEAST_SIDE_PX:
+            raise InputError(f"{files[0]} is too small for a frame: the least is {LEAST_SIDE_PX}×{LEAST_SIDE_PX}.")
         cameras[child.name] = Camera(height=image.height, width=image.width)
     if not cameras:
         raise InputError(f"{folder} has no frames. It needs a folder of images for each camera.")

@@ -110,7 +110,8 @@ def _device(measured: Circumstances) -> str:
 
 def group_key(record: Evidence) -> str:
     """The same for records whose latency can be compared."""
-    return hashlib.sha256(json.dumps(conditions(record), sort_keys=True).encode()).hexdigest()[:16]
+    shared = conditions(record) | {"prediction_horizon": _horizon_stated_or_seen(record)}
+    return hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def platform_of(record: Record) -> dict[str, str]:
@@ -157,17 +158,16 @@ def differences_between(old: Circumstances, new: Circumstances) -> dict[str, tup
         differences.pop("inputs", None)
     if differences.keys() & {"api", "cameras", "state_dim"}:
         differences.pop("layout", None)
-    if _both_reply_with_the_one_stated_horizon(old, new):
+    if _horizon_stated_or_seen(old) == _horizon_stated_or_seen(new):
         differences.pop("prediction_horizon", None)
     return differences
 
 
-def _both_reply_with_the_one_stated_horizon(old: Circumstances, new: Circumstances) -> bool:
+def _horizon_stated_or_seen(measured: Circumstances) -> int | None:
     """A reply's length is noted as the prediction horizon, unless an execution horizon or a queue explains it."""
-    stated = {old.protocol.prediction_horizon, new.protocol.prediction_horizon} - {None}
-    if not old.workload.reply_shape or not new.workload.reply_shape:
-        return False
-    return len(stated) == 1 and stated == {old.workload.reply_shape[0], new.workload.reply_shape[0]}
+    if measured.protocol.prediction_horizon is None and measured.workload.reply_shape:
+        return measured.workload.reply_shape[0]
+    return measured.protocol.prediction_horizon
 
 
 def _only_the_hashing_differs(old: Circumstances, new: Circumstances) -> bool:

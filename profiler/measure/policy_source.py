@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.folders import expand_home
@@ -15,6 +14,7 @@ from vlaprof.profiler.measure.weights.locating import locate, locate_lerobot
 from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.control import PolicySource
+from vlaprof.protocols.lerobot_folder import base_of, folder_of, is_a_policy, is_an_adapter
 
 _POLICY_FILE = re.compile(r"(?P<path>.+\.py)(:(?P<function>\w+))?", re.DOTALL)
 _GENERIC_FOLDER_NAMES = ("pretrained_model", "checkpoints")
@@ -84,13 +84,13 @@ def _lerobot_policy(name: str, spec: Spec) -> NamedPolicy:
         )
     folder = _lerobot_folder(locate_lerobot(name))
     others = [locate_lerobot(other) for other in spec.checkpoint]
-    policies = [other for other in others if _is_a_lerobot_policy(other)]
-    replacements = [other for other in policies if _is_an_adapter(other) or not _is_an_adapter(folder)]
-    if len(replacements) > 1 and not any(_is_an_adapter(other) for other in replacements):
+    policies = [other for other in others if is_a_policy(other)]
+    replacements = [other for other in policies if is_an_adapter(other) or not is_an_adapter(folder)]
+    if len(replacements) > 1 and not any(is_an_adapter(other) for other in replacements):
         raise InputError(message("{--checkpoint} names several LeRobot policies. Measure one at a time."))
     if replacements:
         # A LeRobot checkpoint is the whole policy, so another one takes its place.
-        chosen = max(replacements, key=_is_an_adapter)
+        chosen = max(replacements, key=is_an_adapter)
         rest = list(spec.checkpoint)
         other_name = rest.pop(others.index(chosen))
         return _lerobot_policy(other_name, spec.model_copy(update={"checkpoint": rest}))
@@ -102,29 +102,9 @@ def _lerobot_policy(name: str, spec: Spec) -> NamedPolicy:
     return NamedPolicy(source, named_as=name, default_name=default_name)
 
 
-def _folder_of(path: Path) -> Path:
-    return path.parent if path.name in ("config.json", "model.safetensors") else path
-
-
-def _read_object(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
-def _is_a_lerobot_policy(path: Path) -> bool:
-    return {"type", "input_features"} <= _read_object(_folder_of(path) / "config.json").keys()
-
-
-def _is_an_adapter(path: Path) -> bool:
-    folder = _folder_of(path)
-    return (folder / "adapter_config.json").exists() and not (folder / "model.safetensors").exists()
-
-
 def _refuse_a_second_base(adapter: Path, named_base: Path) -> None:
-    own_base = _read_object(adapter / "adapter_config.json").get("base_model_name_or_path")
-    if own_base and Path(own_base).is_dir() and not Path(own_base).samefile(_folder_of(named_base)):
+    own_base = base_of(adapter)
+    if own_base and Path(own_base).is_dir() and not Path(own_base).samefile(folder_of(named_base)):
         raise InputError(
             message(
                 "{adapter} is an adapter whose base is {own_base}, and {--checkpoint} names {named_base}. To measure "
@@ -142,14 +122,9 @@ def _locate_all(names: Sequence[str]) -> tuple[str, ...]:
 
 def _lerobot_folder(path: Path) -> Path:
     """The checkpoint's folder, given that or one of its main files. Refuses what LeRobot could not load."""
-    folder = _folder_of(path)
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-    except OSError:
-        config = {}
-    except ValueError as error:
-        raise InputError(f"{folder / 'config.json'} is not valid JSON: {error}.") from error
-    if not isinstance(config, dict) or not {"type", "input_features"} <= config.keys():
+    folder = folder_of(path)
+    if not is_a_policy(folder):
+        _refuse_broken_json(folder / "config.json")
         raise InputError(
             f"{path} is not a LeRobot checkpoint: it has no config.json with a policy's type and input_features. "
             f"Load other models in a policy file: vlaprof run FILE.py --checkpoint {path}"
@@ -163,6 +138,15 @@ def _lerobot_folder(path: Path) -> Path:
                 "`python -m lerobot.processor.migrate_policy_normalization`."
             )
     return folder
+
+
+def _refuse_broken_json(file: Path) -> None:
+    try:
+        json.loads(file.read_bytes())
+    except OSError:
+        return
+    except ValueError as error:
+        raise InputError(f"{file} is not valid JSON: {error}.") from error
 
 
 def _folder_name(folder: Path) -> str:

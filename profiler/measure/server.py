@@ -25,7 +25,7 @@ from vlaprof.profiler.record.readings import MemoryBasis
 from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols.breakdown import Breakdown
-from vlaprof.protocols.control import HeldTensors, Runtime
+from vlaprof.protocols.control import HeldTensors, Runtime, too_few_actions
 from vlaprof.protocols.protocol import Protocol
 from vlaprof.protocols.protocol_file import load_protocol
 
@@ -155,6 +155,10 @@ class Deployment:
 
 
 def protocol_of(spec: Spec) -> Protocol:
+    if spec.execution_horizon:
+        predicted = load_protocol(spec.protocol).prediction_horizon
+        if predicted and spec.execution_horizon > predicted:
+            raise InputError(too_few_actions(spec.execution_horizon, predicted))
     overrides = spec.model_dump(
         include={"precision", "requests", "warmup", "episodes", "control_hz", "execution_horizon"}
     )

@@ -17,9 +17,6 @@ class Analysis:
     summary: Summary
     budgets: list[Budget]
 
-    def has_failed(self, check_name: str) -> bool:
-        return any(check.name == check_name and check.status == "fail" for check in self.checks)
-
 
 def analyse(evidence: Evidence, limits: Limits | None = None) -> Analysis:
     checks = run_checks(evidence)

@@ -1,6 +1,5 @@
 """Loads a LeRobot checkpoint's weights, and refuses a checkpoint that leaves any of the policy's tensors random."""
 
-import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from lerobot.policies.factory import get_policy_class
 
 from vlaprof.common.errors import InputError
 from vlaprof.common.messages import message
+from vlaprof.protocols.lerobot_folder import base_of, folder_of, is_a_policy, is_an_adapter
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,9 @@ class _ObservedLoads:
 
 
 def load_model(folder: str, config: Any, other_checkpoints: Sequence[str] = ()) -> LoadedModel:
-    adapter = Path(folder, "adapter_config.json")
-    if not adapter.exists() or Path(folder, "model.safetensors").exists():
+    if not is_an_adapter(Path(folder)):
         return _load_strictly(folder, config)
-    base = _base_of(adapter, other_checkpoints)
+    base = _choose_base(Path(folder), other_checkpoints)
     from peft import PeftModel
 
     loaded = _load_strictly(base, config)
@@ -62,24 +61,21 @@ def load_model(folder: str, config: Any, other_checkpoints: Sequence[str] = ()) 
     return loaded
 
 
-def _base_of(adapter_config: Path, other_checkpoints: Sequence[str]) -> str:
+def _choose_base(adapter: Path, other_checkpoints: Sequence[str]) -> str:
     """The base that the user named, or else the one that the adapter was trained on."""
     for checkpoint in map(Path, other_checkpoints):
-        folder = checkpoint.parent if checkpoint.name in ("config.json", "model.safetensors") else checkpoint
-        # An encoder that is named beside the base has a config too, but not a policy's.
-        config = folder / "config.json"
-        if (folder / "model.safetensors").exists() and (
-            not config.exists() or b'"input_features"' in config.read_bytes()
-        ):
+        folder = folder_of(checkpoint)
+        is_another_model = (folder / "config.json").exists() and not is_a_policy(folder)
+        if (folder / "model.safetensors").exists() and not is_another_model:
             return str(folder)
-    base = str(json.loads(adapter_config.read_bytes()).get("base_model_name_or_path") or "")
+    base = base_of(adapter)
     if Path(base, "model.safetensors").exists() or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", base):
         return base
     raise InputError(
         message(
             "{folder} is an adapter, and its base '{base}' is not on this machine. Name the base's folder, which has "
             "its model.safetensors, with {--checkpoint}.",
-            folder=adapter_config.parent,
+            folder=adapter,
             base=base,
         )
     )

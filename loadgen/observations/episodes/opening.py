@@ -16,7 +16,7 @@ from vlaprof.loadgen.observations.episodes.array_files import Hdf5Episodes, NpzE
 from vlaprof.loadgen.observations.episodes.dataset import MOST_CHANNELS, Dataset, channels_last
 from vlaprof.loadgen.observations.episodes.lerobot_dataset import LeRobotEpisodes
 from vlaprof.protocols.observation import IMAGES, STATE
-from vlaprof.protocols.protocol import Array, Camera, Input, Protocol
+from vlaprof.protocols.protocol import LEAST_SIDE_PX, Array, Camera, Input, Protocol
 
 HUB_DATASET = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 _READERS: dict[str, Callable[[list[Path]], Dataset]] = {".npz": NpzEpisodes, ".hdf5": Hdf5Episodes, ".h5": Hdf5Episodes}
@@ -25,7 +25,6 @@ _NOT_OBSERVED = re.compile(r"(actions?|rewards?|dones?|timestamps?|success|next\
 _FLAT_STATE = ("state", "qpos")
 _HASHED_FILES = 100
 _HASHED_BYTES = 2**22
-_LEAST_SIDE_PX = 8
 _MOST_UNEVEN_SHOWN = 10
 
 
@@ -161,7 +160,7 @@ def _camera_of(name: str, row: np.ndarray) -> Camera | None:
     if row.ndim != 3 and not is_one_channel_image:
         return None
     height, width, channels = channels_last(row).shape
-    if min(height, width) < _LEAST_SIDE_PX or channels > MOST_CHANNELS:
+    if min(height, width) < LEAST_SIDE_PX or channels > MOST_CHANNELS:
         return None
     return Camera(height=height, width=width, channels=channels, dtype=row.dtype.name)
 

@@ -18,7 +18,7 @@ from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order, limits_of
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import OtherProcesses
+from vlaprof.profiler.record.schema import Interval, OtherProcesses
 from vlaprof.profiler.record.statistics import percentile
 from vlaprof.profiler.spec.settings_file import write_settings_file
 
@@ -120,14 +120,15 @@ def _with_the_winner(result: Optimization, winner: Outcome, confirmation: Confir
         readings = winner.launch.readings
         first_startup_s = (readings.load_s or 0) + (readings.first_request_ms or 0) / 1e3
     gain = confirmation.gain
+    interval: Interval = (None, None)
+    if gain and (confirmation.has_passed or _is_undecided(confirmation)):
+        interval = gain.interval
     return result.changed(
         settings=winner.candidate.settings(),
         confirmed=confirmation.has_passed,
         why_unconfirmed=None if confirmation.has_passed else _why_unconfirmed(confirmation),
         speedup=gain.value if gain else winner.gain,
-        speedup_interval=gain.interval
-        if gain and (confirmation.has_passed or _is_undecided(confirmation))
-        else (None, None),
+        speedup_interval=interval,
         pairs=confirmation.pairs,
         action_difference=confirmation.actions or winner.actions,
         unseen_observations=_has_unseen_observations(confirmation),

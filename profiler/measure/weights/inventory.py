@@ -22,6 +22,7 @@ from vlaprof.profiler.measure.weights.files import (
     total_bytes,
     version,
 )
+from vlaprof.profiler.measure.weights.moved_links import find_moved_links, has_an_opened_file
 from vlaprof.profiler.measure.weights.observed import find_loaded
 from vlaprof.profiler.measure.weights.saved_step import link_target, saved_step
 from vlaprof.profiler.measure.weights.selection import Selection, puts_w_in_doubt
@@ -50,6 +51,7 @@ class Inventory:
 
     def __init__(self, checkpoints: Sequence[Path], on_hashing: Callable[[Path], None] = lambda _: None) -> None:
         self._checkpoints = list(checkpoints)
+        self._first_targets = {checkpoint: checkpoint.resolve() for checkpoint in checkpoints}
         self._on_hashing = on_hashing
         self._hashes: dict[tuple[int, ...], str] = {}
         self._stored: dict[tuple[int, ...], StoredTensors | None] = {}
@@ -63,18 +65,31 @@ class Inventory:
         inspection: Inspection | None = None,
     ) -> Weights:
         """The policy says that it loaded `reported`, and that its checkpoint replaced what was in `overwritten`."""
-        for path in reported:
-            if not path.exists():
-                raise InputError(f"The policy's describe() names the weights {path}, which do not exist.")
+        opened = opened or OpenedFiles()
         try:
-            return self._count(reported, opened or OpenedFiles(), overwritten, inspection or Inspection())
+            moved = find_moved_links(self._first_targets, opened)
+            return self._count(
+                moved.paths_as_loaded(self._checkpoints),
+                moved.paths_as_loaded(reported),
+                moved.files_as_loaded(opened),
+                overwritten,
+                inspection or Inspection(),
+            )
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     def _count(
-        self, reported: Sequence[Path], opened: OpenedFiles, overwritten: Sequence[Path], inspection: Inspection
+        self,
+        checkpoints: Sequence[Path],
+        reported: Sequence[Path],
+        opened: OpenedFiles,
+        overwritten: Sequence[Path],
+        inspection: Inspection,
     ) -> Weights:
-        named = [*self._checkpoints, *reported]
+        for path in reported:
+            if not path.exists():
+                raise InputError(f"The policy's describe() names the weights {path}, which do not exist.")
+        named = [*checkpoints, *reported]
         policy_lists_weights = bool(reported)
         opened, caches = self._caches.set_aside(opened, named, _identities(named))
         loaded = find_loaded(opened.files, named, policy_lists_weights)
@@ -86,12 +101,12 @@ class Inventory:
         if opened.complete and saw_the_weights:
             observed = self._without_own_copies(observed, loaded.written_by_server, policy_lists_weights)
             observed = without_doubtful_engines(observed, named, reported)
-            observed = self._cross_checked(observed, reported, loaded.unnamed_arrays, inspection)
-            never_opened = _never_opened(self._checkpoints, opened) if saw_loading else []
+            observed = self._cross_checked(observed, checkpoints, reported, loaded.unnamed_arrays, inspection)
+            never_opened = _never_opened(checkpoints, opened) if saw_loading else []
             return _with_unopened(self._describe(observed, main=named[:1], basis="observed"), never_opened)
         if not named:
             return Weights(basis="declared", absent_reason=_why_unnamed_weights_are_absent(observed))
-        artifacts = group_into_artifacts(self._checkpoints, reported)
+        artifacts = group_into_artifacts(checkpoints, reported)
         declared = _checked_against_loaded(declare_all(artifacts), observed, named[0], saw_every_file=opened.complete)
         if saw_loading and declared.counted and not inspection.weights_are_exact:
             held = inspection.held_tensors()
@@ -99,12 +114,17 @@ class Inventory:
                 declared = Selection(
                     absent_reason=because(Absence.RUNS_WITHOUT_THE_CHECKPOINT, checkpoint=str(named[0]))
                 )
-        declared = self._cross_checked(declared, reported, (), inspection)
-        never_opened = [str(path) for path in self._checkpoints or reported] if saw_loading else []
+        declared = self._cross_checked(declared, checkpoints, reported, (), inspection)
+        never_opened = [str(path) for path in checkpoints or reported] if saw_loading else []
         return _with_unopened(self._describe(declared, main=artifacts[0], basis="declared"), never_opened)
 
     def _cross_checked(
-        self, selection: Selection, reported: Sequence[Path], unnamed_arrays: Collection[Path], inspection: Inspection
+        self,
+        selection: Selection,
+        checkpoints: Sequence[Path],
+        reported: Sequence[Path],
+        unnamed_arrays: Collection[Path],
+        inspection: Inspection,
     ) -> Selection:
         if inspection.weights_are_exact or selection.absent_reason:
             return selection
@@ -116,9 +136,9 @@ class Inventory:
             if tensors:
                 stored[file] = tensors
         claims = Claims(
-            main=_counted_among(selection, reported or self._checkpoints[:1]),
+            main=_counted_among(selection, reported or checkpoints[:1]),
             listed=_counted_among(selection, [path for path in reported if path.is_file()]),
-            named=_counted_among(selection, [path for path in self._checkpoints if path.is_file()]),
+            named=_counted_among(selection, [path for path in checkpoints if path.is_file()]),
             unnamed_arrays=[file for file in selection.counted if file in unnamed_arrays],
             policy_lists_weights=bool(reported),
         )
@@ -204,8 +224,15 @@ def _without_overwritten(observed: Selection, overwritten: Sequence[Path], named
 
 
 def _never_opened(checkpoints: Sequence[Path], opened: OpenedFiles) -> list[str]:
-    opened_ids = {identity(file.status) for file in opened.files}
-    return [str(path) for path in checkpoints if opened_ids.isdisjoint(_identities([path]))]
+    return [
+        str(path) for path in checkpoints if not has_an_opened_file(path, opened) and not _was_replaced(path, opened)
+    ]
+
+
+def _was_replaced(checkpoint: Path, opened: OpenedFiles) -> bool:
+    """Whether the server opened one of its files by a name that leads to another file now."""
+    names = set(files_in(checkpoint))
+    return any(file.path in names for file in opened.files)
 
 
 def _with_unopened(weights: Weights, checkpoints: list[str]) -> Weights:
