@@ -9,7 +9,7 @@ from vlaprof.common.messages import message, setting_name
 from vlaprof.profiler.spec.rules import RULE_SETTINGS, Rules, read_rules, with_action_samples_for
 from vlaprof.profiler.spec.run import SETTINGS, Spec, checked_settings_file, read_spec
 
-_OPTION_PREFIX = "options."
+OPTION_PREFIX = "options."
 
 
 def read_pair(values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Spec, Spec, Rules]:
@@ -42,8 +42,8 @@ def _read_side(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Spec:
     own_settings = {}
     single_options = {}
     for key, value in own.items():
-        if key.startswith(_OPTION_PREFIX):
-            single_options[key.removeprefix(_OPTION_PREFIX)] = value
+        if key.startswith(OPTION_PREFIX):
+            single_options[key.removeprefix(OPTION_PREFIX)] = value
         else:
             own_settings[key.replace("-", "_")] = value
     own_keys = list(own_settings)

@@ -10,10 +10,10 @@ from typing import Any
 from vlaprof.common.errors import InputError
 from vlaprof.common.privacy import Redactor
 from vlaprof.common.sorting import natural_order
+from vlaprof.profiler.spec.pair import OPTION_PREFIX
 from vlaprof.protocols.protocol import precision_name
 from vlaprof.protocols.protocol_file import Blank
 
-OPTION_PREFIX = "options."
 _KEYS_WITH_PATTERNS = ("policy", "checkpoint", "protocol")
 # A pattern such as `run/*` also matches the notes and logs that lie beside the checkpoints.
 _IGNORED_SUFFIXES = (".txt", ".md", ".log", ".json", ".jsonl", ".csv", ".png")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from vlaprof.profiler.sweep.matrix import OPTION_PREFIX
+from vlaprof.profiler.spec.pair import OPTION_PREFIX
 from vlaprof.profiler.sweep.results import CellResult
 
 _KEYS_WHOSE_VALUES_SPEAK = ("variant", "name", "policy", "checkpoint", "protocol", "precision", "device", "speedups")

@@ -11,10 +11,11 @@ from vlaprof.common.errors import InputError
 from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import message
 from vlaprof.common.privacy import Redactor
+from vlaprof.profiler.spec.pair import OPTION_PREFIX
 from vlaprof.profiler.spec.rules import read_rules, with_action_samples_for
 from vlaprof.profiler.spec.run import Spec, read_spec
 from vlaprof.profiler.sweep.cells import Cell, Sweep
-from vlaprof.profiler.sweep.matrix import OPTION_PREFIX, Axis, varied_values
+from vlaprof.profiler.sweep.matrix import Axis, varied_values
 from vlaprof.protocols.protocol import precision_name
 from vlaprof.protocols.protocol_file import Blank, read_mapping, without_blanks
 
