@@ -20,7 +20,6 @@ from vlaprof.profiler.spec.rules import Rules
 LARGE_MEMORY_CHANGE = 1.2
 _NOTED_MEMORY_GROWTH = 1.05
 _NAMES = {"p95": "L95", "p50": "the median"}
-_MOST_LAUNCHES_ADVISED = 60
 _USUAL_LAUNCHES_ADVISED = 5
 _WIDEST_SHOWN = 25
 _NO_INTERVAL = "too little data for an interval"
@@ -91,7 +90,7 @@ def what_would_settle(judgement: Judgement, rules: Rules, launches: int, is_atta
     if None in ratio.interval and not judgement.paired:
         return message("Measure both with {--requests} {least} or more.", least=LEAST_SCORED_REQUESTS)
     gap = abs(math.log(ratio.value / judgement.limits[key]))
-    needed = _launches_needed(ratio, gap, launches)
+    needed = ratio.launches_to_settle(judgement.limits[key], launches)
     if judgement.paired:
         return _what_would_settle_pairs(needed, launches, key)
     if is_attached:
@@ -110,13 +109,6 @@ def what_would_settle(judgement: Judgement, rules: Rules, launches: int, is_atta
     return message(
         "{unsteady} Failing that, use {--launches} {count} or more.", unsteady=unsteady, count=_USUAL_LAUNCHES_ADVISED
     )
-
-
-def _launches_needed(ratio: Ratio, gap: float, launches: int) -> int | None:
-    for count in range(max(3, launches + 1), _MOST_LAUNCHES_ADVISED):
-        if ratio.margin_with(count) < gap:
-            return count
-    return None
 
 
 def _what_would_settle_pairs(needed: int | None, pairs: int, key: str) -> str | Message:

@@ -13,21 +13,29 @@ from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, percentile
 LAUNCH_ALLOWANCE = 0.06
 """How far two single launches of one policy may differ, which neither can show on its own."""
 LEAST_PAIRS = 3
-# `ab` looks again after every pair. With this tail at each look, all the looks together err about as one at 2.5%.
-_PAIRED_TAIL = 0.004
+# `ab` looks again after every pair. With this tail at each look, all the looks together raise a false alarm about as
+# often as one at 2.5%. The upper end has the usual tail: looking again can pass only a change that is near the limit.
+_LOWER_TAIL = 0.004
+_UPPER_TAIL = 0.025
+_DEVIATIONS_FROM_P10_TO_P90 = 2.563
 _BLOCKS = 20
 _RESAMPLES = 2000
 _LEAST_FOR_MEDIAN = 10
+_WIDEST_MARGIN = 100.0
+_MOST_LAUNCHES_FORESEEN = 60
+
+Margins = tuple[float, float]
+"""Below and above a logarithm."""
 
 
 @dataclass(frozen=True)
 class Ratio:
     value: float
     interval: Interval
-    margin_with: Callable[[int], float] = lambda _: 0.0
-    """What the margin would be with so many launches on each side."""
+    margins_with: Callable[[int], Margins] = lambda _: (0.0, 0.0)
+    """What the margins would be with so many launches on each side."""
     host_margin: float = 0.0
-    """The part of it that allows for the host's having been different at the two times."""
+    """The part of each that allows for the host's having been different at the two times."""
 
     def stated_as(self, value: float) -> "Ratio":
         """The ratio of the two figures that are shown beside it. The interval grows to include it, if it must."""
@@ -35,6 +43,15 @@ class Ratio:
         if low is None or high is None:
             return replace(self, value=value)
         return replace(self, value=value, interval=(min(low, value), max(high, value)))
+
+    def launches_to_settle(self, limit: float, launches: int) -> int | None:
+        """How many in all would show on which side of the limit it lies, if it stayed as it is."""
+        gap = math.log(self.value / limit)
+        for count in range(max(LEAST_PAIRS, launches + 1), _MOST_LAUNCHES_FORESEEN):
+            below, above = self.margins_with(count)
+            if gap > below or gap < -above:
+                return count
+        return None
 
 
 @dataclass(frozen=True)
@@ -51,11 +68,13 @@ def paired_ratio(ratios: Sequence[float]) -> Ratio:
     if len(logs) < 2:
         return Ratio(value, (None, None))
 
-    def margin_with(pairs: int) -> float:
-        return float(stdtrit(pairs - 1, 1 - _PAIRED_TAIL) * logs.std(ddof=1)) / math.sqrt(pairs)
+    def margins_with(pairs: int) -> Margins:
+        standard_error = float(logs.std(ddof=1)) / math.sqrt(pairs)
+        below, above = (float(stdtrit(pairs - 1, 1 - tail)) * standard_error for tail in (_LOWER_TAIL, _UPPER_TAIL))
+        return min(below, _WIDEST_MARGIN), min(above, _WIDEST_MARGIN)
 
-    factor = math.exp(min(margin_with(len(logs)), 100))
-    return Ratio(value, (value / factor, value * factor), margin_with)
+    below, above = margins_with(len(logs))
+    return Ratio(value, (value / math.exp(below), value * math.exp(above)), margins_with)
 
 
 def unpaired_ratio(old: list[list[float]], new: list[list[float]], percent: int = 95) -> Ratio:
@@ -68,11 +87,12 @@ def unpaired_ratio(old: list[list[float]], new: list[list[float]], percent: int 
     host_margin = math.hypot(_unsteadiness(old), _unsteadiness(new))
     launches = min(len(old), len(new))
 
-    def margin_with(more: int) -> float:
+    def margins_with(more: int) -> Margins:
         more_freedom = freedom * (more - 1) / max(1, launches - 1)
         of_launches = launch_margin * float(stdtrit(more_freedom, 0.975) / stdtrit(freedom, 0.975))
         shrinking_margin = math.hypot(max(sampling_below, sampling_above), of_launches)
-        return math.hypot(shrinking_margin * math.sqrt(launches / more), host_margin)
+        margin = math.hypot(shrinking_margin * math.sqrt(launches / more), host_margin)
+        return margin, margin
 
     # Resampling cannot reach past the slowest request, so it needs enough of them to have met the tail.
     least_requests = LEAST_FOR_UPPER_END if percent == 95 else _LEAST_FOR_MEDIAN
@@ -81,18 +101,20 @@ def unpaired_ratio(old: list[list[float]], new: list[list[float]], percent: int 
         low = value * math.exp(-math.hypot(sampling_below, launch_margin, host_margin))
     if sum(map(len, new)) >= least_requests:
         high = value * math.exp(math.hypot(sampling_above, launch_margin, host_margin))
-    return Ratio(value, (low, high), margin_with, host_margin)
+    return Ratio(value, (low, high), margins_with, host_margin)
 
 
 def _unsteadiness(launches: list[list[float]]) -> float:
-    """How far the median moved from one stretch of a run to another. It can move as far again by the next run.
+    """How far the level moved from one stretch of a run to another. It can move as far again by the next run.
 
-    A policy's own tail leaves the medians alone, so this is the host's doing.
+    The policy's own tail and scatter are taken out, so this is the host's doing.
     """
-    values = np.concatenate(launches)
-    stretches = np.array_split(values, max(1, min(_BLOCKS, len(values) // _LEAST_FOR_MEDIAN)))
-    low, high = np.percentile([math.log(np.median(stretch)) for stretch in stretches], [10, 90])
-    return float(high - low)
+    logs = np.log(np.concatenate(launches))
+    without_tails = logs.clip(*np.percentile(logs, [10, 90]))
+    stretches = np.array_split(without_tails, max(1, min(_BLOCKS, len(logs) // _LEAST_FOR_MEDIAN)))
+    low, high = np.percentile([stretch.mean() for stretch in stretches], [10, 90])
+    variance_by_chance = np.mean([stretch.var() / len(stretch) for stretch in stretches])
+    return math.sqrt(max(0.0, (high - low) ** 2 - _DEVIATIONS_FROM_P10_TO_P90**2 * variance_by_chance))
 
 
 def _resampled(launches: list[list[float]], percent: int) -> _Resampled:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtrik, stdtrit
+from scipy.special import bdtrik, ndtri, stdtrit
 
 from vlaprof.profiler.record.schema import Interval
 
@@ -26,35 +27,62 @@ def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
         return _rank_interval(pooled, correlation_time(pooled))
     # The launches' spread shows the correlation inside them as well as their differences.
     low, high = _rank_interval(pooled, 1)
-    margin_below, margin_above = _launch_margins(launches)
-    # All the launches met the host in the same minute, which no number of them averages out. By the next minute the
-    # host can have moved as far as their medians did.
-    host_margin = _plausible_deviation(launches, 50)
+    margin_below, margin_above = Spread.of(launches).margins(len(launches))
     p95 = percentile(pooled, 95)
     if low is not None:
-        widened = p95 / math.exp(math.hypot(margin_below, host_margin))
-        low = max(min(low, widened), min(pooled))
+        low = max(min(low, p95 / math.exp(margin_below)), min(pooled))
     if high is not None:
-        widened = p95 * math.exp(math.hypot(margin_above, host_margin))
-        high = max(high, widened)
+        high = max(high, p95 * math.exp(margin_above))
     return low, high
 
 
-def _launch_margins(launches: Sequence[Sequence[float]]) -> tuple[float, float]:
-    """Student's interval over the logarithms of the launches' own p95s, below and above.
+@dataclass(frozen=True)
+class Spread:
+    """Why launches differ. Each is a variance of logarithms."""
 
-    Where launches differ by more than requests do, the true p95 lies about 2 deviations out among them, beyond
-    what a few have shown. So above, the uncertainty of that deviation counts too.
+    scatter: float
+    """Of one launch's p95, from having only so many requests."""
+    tails: float
+    """Of the launches' p95s, beyond that."""
+    levels: float
+    """Of the launches' medians."""
+
+    @classmethod
+    def of(cls, launches: Sequence[Sequence[float]]) -> "Spread":
+        seen = _variance_between(launches, 95)
+        scatter = min(seen, _deviation_by_chance(launches) ** 2)
+        return cls(scatter, tails=seen - scatter, levels=_variance_between(launches, 50))
+
+    def margins(self, launches: int) -> tuple[float, float]:
+        """Below and above the logarithm of L95, with so many launches."""
+        # Hundreds of requests show the scatter, but only a few launches show the rest, which needs Student's factor.
+        normal, student = float(ndtri(1 - _TAIL)), float(stdtrit(launches - 1, 1 - _TAIL))
+        of_their_mean = math.sqrt((normal**2 * self.scatter + student**2 * self.tails) / launches)
+        # All the launches met the host in the same minute, which no number of them averages out. By the next minute
+        # the host can have moved as far as their medians did. The slow minutes set a p95, so they count for more.
+        of_a_faster_host = normal * math.sqrt(self.levels)
+        of_a_slower_host = student * math.sqrt(self.levels)
+        # Where launches differ by more than requests do, the true p95 lies about 2 deviations out among them, beyond
+        # what a few have shown. So above, the uncertainty of that deviation counts too.
+        of_slower_launches = student * math.sqrt(2 * self.tails / (launches - 1))
+        below = math.hypot(of_their_mean, of_a_faster_host)
+        return below, math.hypot(of_their_mean, of_a_slower_host, of_slower_launches)
+
+
+def _variance_between(launches: Sequence[Sequence[float]], percent: int) -> float:
+    return float(np.var([math.log(percentile(launch, percent)) for launch in launches], ddof=1))
+
+
+def _deviation_by_chance(launches: Sequence[Sequence[float]]) -> float:
+    """Of the logarithm of one launch's p95, if the launches were alike.
+
+    It is half the distance between the values whose ranks lie one binomial deviation to either side.
     """
-    count = len(launches)
-    deviation = _plausible_deviation(launches, 95)
-    return deviation * math.sqrt(1 / count), deviation * math.sqrt(1 / count + 2 / (count - 1))
-
-
-def _plausible_deviation(launches: Sequence[Sequence[float]], percent: int) -> float:
-    """How far the logarithm of one launch's percentile plausibly lies from that of all."""
-    spread = float(np.std([math.log(percentile(launch, percent)) for launch in launches], ddof=1))
-    return float(stdtrit(len(launches) - 1, 1 - _TAIL)) * spread
+    about_their_medians = np.concatenate([np.log(launch) - math.log(percentile(launch, 50)) for launch in launches])
+    requests_in_each = len(about_their_medians) / len(launches)
+    reach = math.sqrt(0.95 * 0.05 / requests_in_each)
+    low, high = np.quantile(about_their_medians, [0.95 - reach, min(1, 0.95 + reach)])
+    return float(high - low) / 2
 
 
 def _rank_interval(values: Sequence[float], stride: float) -> Interval:

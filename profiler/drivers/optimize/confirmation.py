@@ -34,10 +34,10 @@ class Gain:
 
     @classmethod
     def of(cls, old: Record, new: Record) -> "Gain":
-        of_the_medians = percentile(new.samples.request_ms, 50) / percentile(old.samples.request_ms, 50)
-        ratio = judge_figures(old, new, _RULES).ratios["p50"].stated_as(of_the_medians)
-        low, high = ratio.interval
-        return cls(1 / ratio.value, (1 / high if high else None, 1 / low if low else None))
+        of_the_medians = percentile(old.samples.request_ms, 50) / percentile(new.samples.request_ms, 50)
+        # The sides are swapped, so that a gain needs as much proof as a regression does.
+        ratio = judge_figures(new, old, _RULES).ratios["p50"].stated_as(of_the_medians)
+        return cls(ratio.value, ratio.interval)
 
     @property
     def is_shown(self) -> bool:

@@ -177,3 +177,22 @@ def test_runs_made_apart_are_held_to_a_memory_tolerance_only_if_one_is_given():
     assert compare(old, new, Rules(memory_tolerance="2GiB")).memory_tolerance_gib == pytest.approx(2)
     result = compare(old, new, Rules(memory_tolerance="256MiB"))
     assert result.worse == ["memory"] and "1,024 MiB more, where 256 MiB are allowed" in result.explanation
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random: random.uniform(6, 20, 500),
+        lambda random: random.lognormal(2, 0.4, 500),
+        lambda random: random.choice([8, 12, 16, 20], 500) + random.random(500),
+        lambda random: np.resize(np.linspace(6, 20, 25), 500),
+    ],
+    ids=["uniform", "skewed", "steps", "episodes"],
+)
+def test_a_policys_own_scatter_is_not_taken_for_the_hosts_drift(draw):
+    random = np.random.default_rng(0)
+    slower = Counter(
+        compare(make_record(draw(random)), make_record(1.5 * draw(random)), Rules()).verdict for _ in range(8)
+    )
+    same = Counter(compare(make_record(draw(random)), make_record(draw(random)), Rules()).verdict for _ in range(8))
+    assert slower["regression"] >= 7 and same["regression"] == 0

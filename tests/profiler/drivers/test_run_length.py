@@ -25,7 +25,7 @@ def test_a_steady_policy_needs_three_launches_and_200_requests():
     assert record.summary.latency_p95_interval_ms == pytest.approx((20, 20))
 
 
-@pytest.mark.parametrize(("settings", "limit_s"), [({}, 45), ({"max_time": 20}, 20)])
+@pytest.mark.parametrize(("settings", "limit_s"), [({}, 19), ({"max_time": 15}, 15)])
 def test_an_unsteady_policy_goes_on_until_the_time_is_up(settings, limit_s):
     record, seconds = fake_run(unsteady(), **settings)
     assert 0.8 * limit_s < seconds < 1.05 * limit_s and None not in record.summary.latency_p95_interval_ms

@@ -62,3 +62,10 @@ def test_the_interval_allows_for_a_host_that_is_the_same_for_all_launches_and_di
 def test_a_pattern_that_every_launch_repeats_is_not_taken_for_the_hosts_doing():
     episodes_ms = list(range(10, 110)) * 4
     assert p95_interval([episodes_ms] * 3) == pytest.approx((104, 104), abs=2)
+
+
+def test_the_scatter_of_a_few_requests_is_not_taken_for_a_difference_between_launches():
+    random = np.random.default_rng(0)
+    intervals = [p95_interval(latencies_ms(random, 4, 67, spread=0.1)) for _ in range(200)]
+    assert np.mean([covers(interval, true_p95_ms(0.1)) for interval in intervals]) >= 0.95
+    assert np.median([high / low for low, high in intervals]) < 1.12

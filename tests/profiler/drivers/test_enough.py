@@ -1,0 +1,51 @@
+"""When a run or an `ab` that chooses its own length has measured enough."""
+
+import numpy as np
+import pytest
+
+from tests.fakes.client import FakeClock
+from tests.fakes.server import fake_deployment, fake_run
+from vlaprof.profiler.drivers.ab import run_pairs
+from vlaprof.profiler.measure.order import Order
+from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.spec.run import Spec
+
+
+def launches_of(seed, scatter, launch_spread, factor=1.0):
+    random = np.random.default_rng(seed)
+
+    def launch():
+        level_ms = 20 * factor * random.lognormal(0, launch_spread)
+        return lambda *_: level_ms * random.lognormal(0, scatter)
+
+    return launch
+
+
+def test_launches_that_cannot_narrow_the_interval_are_not_added():
+    record, seconds = fake_run(launches_of(0, scatter=0.01, launch_spread=0.1), max_time=600)
+    assert 5 <= len(record.samples.launches) <= 20 and seconds < 80
+
+
+def test_a_policy_that_is_slower_to_start_gets_a_fourth_launch():
+    record, seconds = fake_run(launches_of(0, scatter=0.1, launch_spread=0.1), {"load_s": 6})
+    assert len(record.samples.launches) == 4 and seconds < 45
+
+
+def fake_ab(seed, factor, **settings):
+    clock, spec = FakeClock(), Spec(policy="fake", **settings)
+    old = fake_deployment(clock, spec, launches_of(seed, 0.1, 0.04), 2)
+    new = fake_deployment(clock, spec, launches_of(seed + 1000, 0.1, 0.04, factor), 2)
+    ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), (old, new), Progress(), clock)
+    return ending.comparison.verdict, clock.now_s()
+
+
+@pytest.mark.slow
+def test_an_ab_goes_past_its_default_time_for_what_looks_worse_and_seldom_for_no_change():
+    verdicts, times_s = zip(*(fake_ab(seed, 1) for seed in range(20)), strict=True)
+    assert "regression" not in verdicts and np.median(times_s) <= 40
+    verdicts, times_s = zip(*(fake_ab(seed, 1.12) for seed in range(20)), strict=True)
+    assert verdicts.count("regression") >= 18 and "no_regression" not in verdicts and np.median(times_s) > 40
+
+
+def test_an_ab_uses_the_time_that_it_is_given():
+    assert (fake_ab(1, 1)[0], fake_ab(1, 1, max_time=400)[0]) == ("cannot_tell", "no_regression")
