@@ -1,4 +1,4 @@
-"""Real loops. A busy host makes more ticks late, so each stall is far longer than the period."""
+"""Real loops. Their period is 20 s and a stall puts the clock forward, so that a busy host makes no tick late."""
 
 import asyncio
 import base64
@@ -20,7 +20,24 @@ import pytest
 import vlaprof
 from tests import support
 from tests.support import service, wait_for
+from vlaprof.control_loop import recorder
 from vlaprof.profiler.record.loop_files import read_loop
+
+HZ = 0.05
+STALL_S = 80
+
+
+class Clock:
+    ahead_ns = 0
+
+
+@pytest.fixture(autouse=True)
+def on_a_clock_that_can_be_put_forward(monkeypatch):
+    monkeypatch.setattr(recorder, "perf_counter_ns", lambda: time.perf_counter_ns() + Clock.ahead_ns)
+
+
+def stall():
+    Clock.ahead_ns += STALL_S * 10**9
 
 
 class Camera:
@@ -29,12 +46,16 @@ class Camera:
     def __init__(self):
         self.frames = 0
 
-    def read(self, stall_s=0):
-        time.sleep(stall_s)
+    def read(self, wait_s=0, stalls=False):
+        if stalls:
+            stall()
+        time.sleep(wait_s)
         self.frames += 1
         return self.frames
 
-    async def read_later(self):
+    async def read_later(self, stalls=True):
+        if stalls:
+            stall()
         await asyncio.sleep(0.3)
         return "frame"
 
@@ -49,11 +70,11 @@ class Camera:
 
 
 def record_a_stall(name="camera", **settings):
-    with vlaprof.loop(10, **settings) as loop:
+    with vlaprof.loop(HZ, **settings) as loop:
         camera = loop.watch(Camera(), name)
         for number in range(8):
             loop.tick()
-            camera.read(0.4 if number == 5 else 0)
+            camera.read(stalls=number == 5)
             loop.observed()
             loop.acted()
     return loop
@@ -72,7 +93,7 @@ def test_a_stall_is_found_saved_and_shown():
     page = Path("report.html").read_text()
     assert "Tick 6, at" in page and "<b>cam" not in page
     trace = json.loads(base64.b64decode(re.search(r"base64,([^\"]+)", page)[1]))["traceEvents"]
-    assert max(event["dur"] for event in trace if event["name"] == "<b>cam.read") >= 400_000
+    assert max(event["dur"] for event in trace if event["name"] == "<b>cam.read") >= STALL_S * 1e6
 
 
 def test_a_watched_object_behaves_as_it_did():
@@ -92,23 +113,26 @@ def test_a_watched_object_behaves_as_it_did():
 
 
 def test_a_thread_is_blamed_only_when_it_is_waited_for():
-    with vlaprof.loop(10, out=None) as loop, ThreadPoolExecutor(2) as threads:
+    with vlaprof.loop(HZ, out=None) as loop, ThreadPoolExecutor(2) as threads:
         policy, logger = loop.watch(Camera(), "policy"), loop.watch(Camera(), "logger")
         threads.submit(logger.read, 0.2)
         for number in range(8):
             loop.tick()
-            threads.submit(policy.read, 0.4 if number == 5 else 0).result()
+            threads.submit(policy.read, 0.4 if number == 5 else 0, stalls=number == 5).result()
     assert loop.result.causes == {"policy": 1}
     assert [span.lane for span in loop.result.worst_ticks[0].spans if span.name == "policy.read"] != [0]
 
 
 def test_a_busy_thread_is_not_blamed_for_a_stall_of_the_loops_own():
-    with vlaprof.loop(10, out=None) as loop, ThreadPoolExecutor(1) as thread:
+    with vlaprof.loop(HZ, out=None) as loop, ThreadPoolExecutor(1) as thread:
         camera = loop.watch(Camera(), "camera")
         thread.map(camera.read, [0.02] * 25)
         for number in range(5):
             loop.tick()
-            time.sleep(0.4 if number == 2 else 0)
+            if number == 2:
+                time.sleep(0.1)
+                stall()
+                time.sleep(0.1)
     assert loop.result.causes == {"outside any span": 1}
 
 
@@ -119,9 +143,10 @@ def test_a_task_is_blamed_only_when_it_is_waited_for(waits, cause):
             loop.tick()
             if number == 2:
                 reading = asyncio.create_task(loop.watch(Camera(), "camera").read_later())
-                await (asyncio.gather(reading) if waits else asyncio.sleep(0.31))
+                while not reading.done():
+                    await (asyncio.gather(reading) if waits else asyncio.sleep(0.31))
 
-    with vlaprof.loop(10, out=None) as loop:
+    with vlaprof.loop(HZ, out=None) as loop:
         asyncio.run(main(loop))
     assert loop.result.causes == {cause: 1}
 
@@ -152,7 +177,7 @@ def test_a_watched_object_goes_wherever_the_object_does():
 
 def test_another_asyncio_task_is_not_a_part_of_the_tick():
     async def main(loop):
-        background = asyncio.create_task(loop.watch(Camera(), "logger").read_later())
+        background = asyncio.create_task(loop.watch(Camera(), "logger").read_later(stalls=False))
         camera = loop.watch(Camera(), "camera")
         for number in range(6):
             loop.tick()
@@ -161,7 +186,7 @@ def test_another_asyncio_task_is_not_a_part_of_the_tick():
                 assert await camera.read_later() == "frame"
         await background
 
-    with vlaprof.loop(10, out=None) as loop:
+    with vlaprof.loop(HZ, out=None) as loop:
         asyncio.run(main(loop))
     assert loop.result.causes_by_method == {"camera.read_later": 1}
     assert loop.result.spans["logger.read_later"].count == 1

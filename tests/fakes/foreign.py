@@ -1,11 +1,12 @@
 """Starts the stand-in servers."""
 
+import atexit
 import os
 import shlex
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.support import wait_for
@@ -14,8 +15,17 @@ SCRIPT = Path(__file__).with_name("policy_servers.py")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free until its server has started, however long that takes.
+
+    The system hands out none of this range by itself. Holding the same number in UDP keeps other tests off it.
+    """
+    for port in range(21000, 32000):
+        with suppress(OSError), ExitStack() as claim, socket.socket() as trial:
+            claim.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            trial.bind(("127.0.0.1", port))
+            atexit.register(claim.pop_all().close)
+            return port
+    raise OSError("no port is free")
 
 
 def launchable(kind, fault="", python=sys.executable, script=SCRIPT):

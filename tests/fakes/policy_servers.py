@@ -37,7 +37,7 @@ def model(*shape):
     if "SERVER_IS_LAZY" in os.environ:
         take_gpu_memory()
     if FAULT == "compiles" and calls == 1:
-        time.sleep(3)
+        time.sleep(6)
     if calls == 10:
         if FAULT == "raises":
             raise RuntimeError(f"CUDA error: device-side assert {(TOKEN or '')!r}")

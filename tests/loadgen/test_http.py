@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import threading
-import time
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -61,13 +60,16 @@ def test_a_cut_or_foreign_reply_is_an_error(reply):
 
 
 def test_a_late_reply_is_not_taken_for_the_next_one():
+    has_given_up = threading.Event()
+
     def answer(body):
-        time.sleep(0.5 if body == b"1" else 0)
+        has_given_up.wait(60)
         return [OK, b"Content-Length: 1\r\n\r\n", body]
 
     with connected(answer) as post:
         with pytest.raises(NoReplyError):
             post(b"1", timeout_s=0.1)
+        has_given_up.set()
         assert post(b"2") == b"2"
 
 

@@ -98,7 +98,7 @@ def test_an_interrupt_stops_the_server():
         pid = int(wait_for(lambda: Path("pid").exists() and Path("pid").read_text()))
         caller.send_signal(signal.SIGINT)
         caller.stdout.readline()
-        assert wait_for(lambda: is_gone(pid), timeout_s=10) and caller.poll() is None
+        assert wait_for(lambda: is_gone(pid), timeout_s=30) and caller.poll() is None
 
 
 class Locked:

@@ -48,7 +48,7 @@ class TorchPolicy:
             for size in (self.size("outside_spike"), 0):
                 self.cuda.outside = size
                 self.cuda.report()
-                time.sleep(0.1)
+                time.sleep(1 if size else 0.1)
         self.cuda.busy_until_s = time.perf_counter() + float(self.options.get("kernel_s", 0))
         time.sleep(float(self.options.get("sleep_s", 0)))
         if self.requests == 1:

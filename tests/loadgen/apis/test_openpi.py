@@ -16,11 +16,12 @@ from vlaprof.protocols.protocol import Camera, Protocol
 
 
 @pytest.mark.parametrize(("keep_alive_s", "survives"), [(0.05, True), (60, False)])
+@pytest.mark.slow
 def test_vllm_omnis_connection_outlasts_our_own_long_pause(monkeypatch, keep_alive_s, survives):
     monkeypatch.setattr(channels, "KEEP_ALIVE_S", keep_alive_s)
-    with running("vllm", SERVER_IDLE_S="0.8") as (address, _), closing(VllmOmni(address, {})) as api:
+    with running("vllm", SERVER_IDLE_S="3") as (address, _), closing(VllmOmni(address, {})) as api:
         api.connect(10)
-        time.sleep(1.2)
+        time.sleep(6)
         if survives:
             api.reset(10)
         else:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import QUICK, is_gone, started, vlaprof, wait_for, write_policy, write_weights
+from vlaprof.profiler.measure.own_server import OwnServer
 
 NOTE_PID = "open('pid', 'w').write(str(os.getpid()))\n"
 
@@ -39,7 +40,8 @@ def at_the_fifth_timed_request(statement):
 def test_a_policys_fault_is_named_and_what_was_measured_is_kept(policy, cause, timed_requests):
     size = write_weights("w.safetensors")
     file = write_policy(**{**policy, "load": NOTE_PID + policy.get("load", "")})
-    result = vlaprof("run", file, *QUICK, "--steps", 4, "--timeout", 3, "--checkpoint", "w.safetensors", "--json")
+    timeout = ("--timeout", 5) if "--timeout" in cause else ()
+    result = vlaprof("run", file, *QUICK, "--steps", 4, *timeout, "--checkpoint", "w.safetensors", "--json")
     record = result.json
     assert (result.code, record["status"]) == (3, "incomplete")
     assert cause in record["fault"] and cause in result.err
@@ -50,18 +52,25 @@ def test_a_policys_fault_is_named_and_what_was_measured_is_kept(policy, cause, t
     assert is_gone(int(Path("pid").read_text()))
 
 
-@pytest.mark.slow
-def test_a_hang_while_loading_ends_with_its_place_in_the_log():
-    result = vlaprof("run", write_policy(load="time.sleep(300)"), *QUICK, "--startup-timeout", 5)
+def test_a_hang_while_loading_ends_with_its_place_in_the_log(monkeypatch):
+    wait_until_ready = OwnServer.wait_until_ready
+
+    def from_when_it_hangs(*arguments):
+        wait_for(Path("hanging").exists)
+        return wait_until_ready(*arguments)
+
+    monkeypatch.setattr(OwnServer, "wait_until_ready", from_when_it_hangs)
+    policy = write_policy(load="open('hanging', 'w').close(); time.sleep(300)")
+    result = vlaprof("run", policy, *QUICK, "--startup-timeout", 1)
     assert result.code == 3 and "--startup-timeout" in result.err
     assert "policy.py" in next(Path("records").glob("*.log")).read_text().split("\n", 1)[1]
 
 
 @pytest.mark.slow
 def test_a_first_request_may_take_longer_than_a_timed_one():
-    policy = write_policy(infer="time.sleep(3 if self.calls == 1 else 0)\nreturn np.zeros((8, 7))")
-    result = vlaprof("run", policy, *QUICK, "--timeout", 2, "--json")
-    assert result.code == 0 and result.json["samples"]["launches"][0]["first_request_ms"] >= 3000
+    policy = write_policy(infer="time.sleep(6 if self.calls == 1 else 0)\nreturn np.zeros((8, 7))")
+    result = vlaprof("run", policy, *QUICK, "--timeout", 5, "--json")
+    assert result.code == 0 and result.json["samples"]["launches"][0]["first_request_ms"] >= 6000
 
 
 def test_a_file_that_does_not_parse_names_its_line():
@@ -123,7 +132,7 @@ def test_no_process_outlives_the_command(number):
         wait_for(Path("pids").exists)
         command.send_signal(number)
         code = command.wait(30)
-    wait_for(lambda: all(is_gone(int(pid)) for pid in Path("pids").read_text().split()), timeout_s=10)
+    wait_for(lambda: all(is_gone(int(pid)) for pid in Path("pids").read_text().split()))
     if number != signal.SIGKILL:
         record = json.loads(next(Path("records").glob("*.json")).read_text())
         assert (code, record["status"], len(record["samples"]["request_ms"]) > 4) == (128 + number, "incomplete", True)

@@ -126,7 +126,7 @@ def test_the_users_layout_sets_the_keys():
 @pytest.mark.slow
 def test_a_failure_ends_the_run_with_its_cause(kind, api, fault, cause):
     with running(kind, fault) as (address, _):
-        result = attach(address, api, "--timeout", 2 if fault == "hangs" else 60)
+        result = attach(address, api, "--timeout", 5 if fault == "hangs" else 60)
     assert (result.code, result.json["status"], result.json["summary"]["latency_p95_ms"]) == (3, "incomplete", None)
     assert cause in result.err
 
@@ -186,8 +186,8 @@ def test_a_launched_script_that_wraps_a_tunnel_is_refused(tmp_path):
 @pytest.mark.slow
 def test_a_long_first_compile_is_waited_for():
     with running("openpi", "compiles") as (address, _):
-        record = attach(address, "openpi", "--timeout", 1.5).json
-    assert record["status"] == "complete" and record["samples"]["launches"][0]["first_request_ms"] >= 3000
+        record = attach(address, "openpi", "--timeout", 5).json
+    assert record["status"] == "complete" and record["samples"]["launches"][0]["first_request_ms"] >= 6000
 
 
 @pytest.mark.parametrize("api", ["openpi", "gr00t", "openvla"])
@@ -254,4 +254,4 @@ def test_a_launched_server_does_not_outlive_a_killed_command():
     with started("attach", address, "--api", "openpi", "--device", "cpu", "--launch", command) as process:
         wait_for(lambda: is_listening(address))
         process.send_signal(signal.SIGKILL)
-    assert wait_for(lambda: not is_listening(address), timeout_s=10)
+    assert wait_for(lambda: not is_listening(address))

@@ -32,7 +32,7 @@ class Wait(nn.Module):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers, self.expert = nn.ModuleList(Wait(10) for _ in range(4)), Wait(10, 1024)
+        self.layers, self.expert = nn.ModuleList(Wait(40) for _ in range(4)), Wait(40, 1024)
     def embed_prefix(self, x):
         for layer in self.layers:
             x = layer.forward(x)
@@ -41,7 +41,7 @@ class Model(nn.Module):
     def denoise_step(self, x):
         return self.expert.forward(x)
 
-TOKENIZER = Wait(20)
+TOKENIZER = Wait(80)
 
 class Policy:
     def __init__(self):
@@ -55,7 +55,7 @@ class Policy:
             x = self.step(x)
         with torch.profiler.record_function(f"smoothing in {os.path.expanduser('~')} hunter22"):
             torch.ones(2**23)
-            time.sleep(0.02)
+            time.sleep(0.08)
         return x[:, :7] + observation["state"][0]
 
 def load(settings):
@@ -70,15 +70,15 @@ def test_parts_of_known_cost_in_a_policy_that_hooks_would_miss():
     found = record.breakdown
     rows = {row.path.removeprefix("parts.model."): row for row in found.modules}
     known = {
-        "layers": (1, 40),
-        "layers.*": (4, 40),
-        "expert": (10, 100),
-        "denoise_step": (10, 100),
-        "TOKENIZER": (1, 20),
+        "layers": (1, 160),
+        "layers.*": (4, 160),
+        "expert": (10, 400),
+        "denoise_step": (10, 400),
+        "TOKENIZER": (1, 80),
     }
     for path, (calls, ms) in known.items():
-        # A busy host can only add to a wait.
-        assert rows[path].calls == calls and 0.6 < rows[path].ms / ms / (found.request_ms / 180) < 1.4
+        # The waits are long, so that what a busy host adds to each hardly moves its share.
+        assert rows[path].calls == calls and 0.6 < rows[path].ms / ms / (found.request_ms / 720) < 1.4
     assert rows["expert"].parameter_bytes == 4 * 1024**2 and rows["smoothing in ~ [redacted]"].kind == "span"
     step = next(part for part in found.parts if part.path.endswith("denoise_step"))
     assert (step.flops, step.calls) == (10 * 2 * 8 * 1024**2, 10) and 0 < step.lower_bound_ms < step.ms

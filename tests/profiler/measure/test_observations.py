@@ -198,7 +198,7 @@ def test_a_depth_video_is_not_replayed_as_colour(place, mark, is_depth):
 
 def test_a_run_resets_between_episodes_and_names_the_slowest_observation():
     write_npz([10, 6])
-    infer = "time.sleep(0.3 * (observation['state'][0] == 104))\n" + KEEPS
+    infer = "time.sleep(1.0 * (observation['state'][0] == 104))\n" + KEEPS
     result = vlaprof(
         "run", write_policy(RESETS, infer), "--episodes", "data", "--device", "cpu", "--requests", 5, "--warmup", 0
     )

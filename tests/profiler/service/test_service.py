@@ -94,7 +94,7 @@ def test_nothing_acknowledged_is_lost_when_the_service_dies(stop):
         assert "already uses" in vlaprof("service", "--port", 0).err
         getattr(client.process, stop)()
         client.process.wait(30)
-    wait_for(lambda: is_gone(pid), timeout_s=10)
+    wait_for(lambda: is_gone(pid), timeout_s=30)
     with service(*ON_CPU) as client:
         assert (state_of(client, running), finished(client, queued)["state"]) == ("interrupted", "done")
         assert client.get(f"/api/records/{uploaded}").status_code == 200

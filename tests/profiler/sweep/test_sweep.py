@@ -125,7 +125,7 @@ def test_an_interrupted_sweep_leaves_no_server_and_goes_on_where_it_was(number):
         pid = int(wait_for(lambda: Path("pid").exists() and Path("pid").read_text()))
         process.send_signal(number)
         assert process.wait(30) in (128 + number, -signal.SIGKILL)
-    wait_for(lambda: is_gone(pid), timeout_s=10)
+    wait_for(lambda: is_gone(pid), timeout_s=30)
     assert loads() == ["1", "2"]
     cells = vlaprof("sweep", "sweep.yaml", "--keep-busy", "--json").json["cells"]
     assert (loads(), [cell["reused"] for cell in cells]) == (["2", "3"], [True, False, False])

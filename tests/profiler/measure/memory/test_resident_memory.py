@@ -95,7 +95,7 @@ def test_m_is_absent_when_children_are_never_waited_for(load):
 
 @pytest.mark.slow
 def test_a_helper_that_runs_while_loading_counts_in_the_load_peak():
-    helper = "import sys, time; held = b'x' * int(sys.argv[1]); time.sleep(0.3)"
+    helper = "import sys, time; held = b'x' * int(sys.argv[1]); time.sleep(2)"
     policy = write_policy(load=f"import subprocess; subprocess.run([sys.executable, '-c', {helper!r}, str({SIZE})])")
     assert added_mib(policy, figure="load_peak_gib") == pytest.approx(256, abs=25)
 
