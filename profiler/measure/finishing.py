@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
 from vlaprof.profiler.measure import setups
 from vlaprof.profiler.measure.action_sample import sample_actions, usual_count
@@ -16,6 +17,8 @@ from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.breakdown import Breakdown
+
+_NO_TIME_FOR_A_BREAKDOWN = Breakdown(notes=["The time limit ended the run before the breakdown was done."])
 
 
 def read_the_figures(
@@ -64,7 +67,12 @@ def look_into_the_policy(
         return launch
     request.progress.phase("Finding where the time and the memory go")
     median_ms = median_server_ms(sample.sent.sample.stage_ms for sample in launch.timed)
-    breakdown, trace = server.break_down(sender, request_s, median_ms, subject.redactor)
+    try:
+        breakdown, trace = server.break_down(sender, request_s, median_ms, subject.redactor)
+    except OutOfTime:
+        if request.allowance is None:
+            raise
+        return replace(launch, breakdown=_NO_TIME_FOR_A_BREAKDOWN)
     return replace(launch, breakdown=breakdown, trace=trace)
 
 
@@ -73,7 +81,7 @@ def without_a_look(launch: LaunchResult, subject: Subject) -> LaunchResult:
     launch = replace(launch, actions=ActionSample(absent_reason=because(Absence.NO_TIME_FOR_THE_SAMPLE)))
     if not subject.spec.breakdown:
         return launch
-    return replace(launch, breakdown=Breakdown(notes=["The time limit left no time for the breakdown."]))
+    return replace(launch, breakdown=_NO_TIME_FOR_A_BREAKDOWN)
 
 
 def recheck_the_memory(launch: LaunchResult, server: Server) -> LaunchResult:

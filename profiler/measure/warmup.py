@@ -142,7 +142,8 @@ def fit_into_the_time(
         wanted, most = other.readings.shortened.wanted, other.setup.protocol.requests
     request_s = source.request_s(source.sender.untimed)
     startup_s += _REQUESTS_BEFORE_TIMING * request_s
-    costs = Costs(startup_s, request_s, once_s=_REQUESTS_BEFORE_TIMING * request_s + _looking_s(subject, request_s))
+    looking_s = _looking_s(subject, request_s, request.allowance.left_s())
+    costs = Costs(startup_s, request_s, once_s=_REQUESTS_BEFORE_TIMING * request_s + looking_s)
     shortfall = shortfall_from(wanted, source)
     requests = request.allowance.fit(most, shortfall.whole if shortfall.is_in_rounds else 1, costs)
     if requests < shortfall.whole:
@@ -165,9 +166,10 @@ def shortfall_from(wanted: int, source: Source) -> Shortened:
     return Shortened(wanted=wanted, whole=min(least, wanted), is_in_rounds=1 < one_round == least <= wanted)
 
 
-def _looking_s(subject: Subject, request_s: float) -> float:
-    """Roughly what the actions and the breakdown take, after the figures have been read."""
+def _looking_s(subject: Subject, request_s: float, left_s: float) -> float:
+    """Roughly what the actions and the breakdown take. The figures come first, and get at least half of the time."""
     looking_s = sampling_s(subject.spec.action_samples, request_s)
-    if subject.spec.breakdown:
-        looking_s += _BREAKDOWN_S + _REQUESTS_OF_A_BREAKDOWN * request_s
-    return looking_s
+    with_a_breakdown_s = looking_s + _BREAKDOWN_S + _REQUESTS_OF_A_BREAKDOWN * request_s
+    if subject.spec.breakdown and with_a_breakdown_s <= left_s / 2:
+        return with_a_breakdown_s
+    return min(looking_s, left_s / 2)

@@ -187,10 +187,10 @@ class Finding(Enum):
     )
 
     # The time limit
-    LAUNCHES_SHORTENED = "The time limit left room for {requests} requests a launch, in place of {wanted}."
+    LAUNCHES_SHORTENED = "The time limit shortened each launch from {wanted} requests to {requests}."
     PART_OF_THE_WORKLOAD = "They cover only a part of the workload, so L95 could leave out its slow requests."
     NO_TIME_FOR_MORE_LAUNCHES = "There was no time to finish launch {next}."
-    NO_TIME_FOR_MORE_ROBOTS = "The time ran out in the search for the most robots. The most served so far was {served}."
+    NO_TIME_FOR_MORE_ROBOTS = "The time ran out in the search for the most robots."
     REQUEST_CUT = "A request was cut after {waited_ms:,.0f} ms."
     UNFINISHED_LAUNCH_WAS_SLOWER = "L95 could be higher with the requests of the launch that was cut."
     RAISE_THE_TIME_LIMIT = "For a full measurement, raise {--max-time} or leave it out."

@@ -24,7 +24,7 @@ def time_limit(evidence: Evidence) -> Outcome | None:
     time_up = evidence.time_up
     if time_up:
         if evidence.robot_search:
-            found.append(because(Finding.NO_TIME_FOR_MORE_ROBOTS, served=evidence.robot_search.most_served()))
+            found.append(because(Finding.NO_TIME_FOR_MORE_ROBOTS))
         else:
             found.append(because(Finding.NO_TIME_FOR_MORE_LAUNCHES, next=len(launches) + 1))
         if time_up.cut_request_ms is not None:

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.fakes.client import FakeClock
@@ -93,6 +95,18 @@ def test_a_part_of_the_workload_gives_no_latency(server, protocol):
     assert "only a part of the workload" in record.summary.missing["latency_p95_ms"]
 
 
+@pytest.mark.parametrize(("slows_at", "has_a_latency"), [(None, True), (40, False)])
+def test_a_shortened_replay_is_spread_over_the_dataset_and_one_that_stops_early_is_not(slows_at, has_a_latency):
+    Path("data").mkdir()
+    for number in range(12):
+        np.savez(f"data/{number}.npz", top=np.zeros((200, 8, 8, 3), np.uint8), state=np.zeros((200, 2), np.float32))
+    record, seconds = fake_run(
+        lambda: lambda total, _: 2000 if slows_at and total > slows_at else 200, episodes="data", max_time=40
+    )
+    assert seconds < 40 and (record.summary.latency_p95_ms is not None) == has_a_latency
+    assert record.workload.replay.observations == counts(record)[0] < 240
+
+
 def test_a_launch_that_is_cut_is_left_out_and_named():
     record, _ = fake_run(launches(lambda *_: 20, cut_at(60)), max_time=100, requests=100, launches=2)
     assert (record.status, counts(record)) == ("complete", [100])
@@ -122,6 +136,14 @@ def test_an_ab_ends_in_time_whichever_side_is_slow(old_ms, new_ms):
     ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
     assert clock.now_s() < 120 and counts(ending.record) == counts(ending.baseline.record)
     assert len(counts(ending.record)) >= 3 and (ending.exit_code == 1) == (new_ms > old_ms)
+
+
+def test_an_ab_whose_side_slows_after_the_plan_ends_in_time():
+    clock, spec = FakeClock(), Spec(policy="fake", max_time=40)
+    sides = tuple(fake_deployment(clock, spec, side) for side in (steady(20), lambda: lambda n, _: 20 + 980 * (n > 40)))
+    ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
+    assert clock.now_s() < 40 and ending.comparison.verdict == "cannot_tell"
+    assert ending.record.summary.latency_p95_ms == pytest.approx(1000)
 
 
 def test_progress_has_one_time_and_the_running_figures():
