@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.loadgen.episodes import ends_unlike_whole_episodes
 from vlaprof.profiler.measure import setups
 from vlaprof.profiler.measure.action_sample import sample_actions, usual_count
+from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.profiler.measure.breakdown import median_server_ms
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Subject
 from vlaprof.profiler.measure.origins import judge_replies
