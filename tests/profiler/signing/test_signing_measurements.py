@@ -134,7 +134,7 @@ def test_attach_and_both_sides_of_an_ab_are_signed(key):
 def test_every_record_of_optimize_is_signed(key):
     policy = write_policy(
         load="self.steps = settings.integration_steps or 8",
-        infer="time.sleep(0.001 * self.steps); return observation['state'][:7] * np.ones((8, 1))",
+        infer="time.sleep(0.01 * self.steps); return observation['state'][:7] * np.ones((8, 1))",
     )
     result = vlaprof(
         "optimize",

@@ -5,6 +5,7 @@ import pytest
 
 import vlaprof as api
 from tests.profiler.compare.test_actions import MEANS, sample
+from tests.profiler.drivers.optimize.test_optimize import LOAD
 from tests.support import write_policy
 from vlaprof.profiler.compare.actions import difference_of_samples
 from vlaprof.profiler.drivers.optimize.findings import Candidate
@@ -53,7 +54,8 @@ def test_a_failure_is_shared_only_through_changes_that_can_move_the_actions():
     [("np.random", [], 3), ("np.random.default_rng()", [], 32), ("np.random", [2], 32)],
 )
 def test_the_second_seed_is_used_throughout_only_where_the_noise_may_differ(generator, try_steps, asked_twice):
-    policy = write_policy(infer=f"return {generator}.normal(size=(8, 4))")
-    best = api.optimize(policy, device="cpu", try_steps=try_steps, max_time=12)
+    # Every trial is slower or is refused, so the record is the search's own.
+    infer = f"time.sleep(0.2 * (self.steps == 2))\nreturn {generator}.normal(size=(8, 4))"
+    best = api.optimize(write_policy(load=LOAD, infer=infer), device="cpu", try_steps=try_steps)
     actions = api.load(best.old_record_file).samples.actions
     assert len(actions.reseeded) == min(asked_twice, len(actions.seeded)) and len(actions.seeded) > 3

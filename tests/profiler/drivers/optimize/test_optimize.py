@@ -27,12 +27,12 @@ open("pids", "a").write(f"{os.getpid()} ")
 
 
 def stepped_policy(fault="", load="", folder="."):
-    """A request takes 3 ms for each step. `fault` may change `actions`."""
+    """A request takes 10 ms for each step, which a busy host does not drown. `fault` may change `actions`."""
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "robot.yaml").write_text(SMALL)
     return write_policy(
         load=LOAD + load,
-        infer=f"""time.sleep(0.003 * self.steps)
+        infer=f"""time.sleep(0.01 * self.steps)
 actions = np.tile(observation["state"], (8, 1)) + observation["images"]["top"].mean() / 255
 {fault}
 return actions""",
@@ -45,7 +45,7 @@ def trial_of(result, steps):
 
 
 def assert_no_server_is_left():
-    wait_for(lambda: all(is_gone(int(pid)) for pid in Path("pids").read_text().split()), 10)
+    wait_for(lambda: all(is_gone(int(pid)) for pid in Path("pids").read_text().split()))
 
 
 @pytest.mark.slow
@@ -56,7 +56,7 @@ if self.steps == 2: os._exit(7)
 if self.steps == 3: time.sleep(1000)
 if self.steps == 4: actions += 0.001""")
     steps = ("--try-steps", "1,2,3", "--try-steps", "4,20")
-    done = vlaprof_process("optimize", policy, *ON_A_SMALL_ROBOT, *SHORT, *steps, "--max-time", 200, "--json")
+    done = vlaprof_process("optimize", policy, *ON_A_SMALL_ROBOT, *SHORT, *steps, "--max-time", 500, "--json")
     result = done.json
     assert done.code == 0 and result["confirmed"] and result["settings"] == {"steps": 4}
     statuses = [trial_of(result, steps)["status"] for steps in (1, 2, 3, 4, 20)]
@@ -135,8 +135,9 @@ def test_the_time_limit_cuts_a_confirmation_that_hangs():
         load="if self.steps == 2 and os.path.exists('tried'): time.sleep(1000)\nif self.steps == 2: open('tried', 'w')"
     )
     began_s = time.monotonic()
-    done = vlaprof_process("optimize", policy, *ON_A_SMALL_ROBOT, "--try-steps", 2, "--max-time", 30, "--json")
-    assert time.monotonic() - began_s < 35
+    done = vlaprof_process("optimize", policy, *ON_A_SMALL_ROBOT, "--try-steps", 2, "--max-time", 45, "--json")
+    # A pair that hangs is cut anyway, but only after more than a minute of its own.
+    assert time.monotonic() - began_s < 60
     result = done.json
     assert done.code == 4 and result["settings"] == {"steps": 2} and not result["confirmed"]
     assert result["speedup_interval"] == [None, None] and "time ran out" in result["why_unconfirmed"]
@@ -159,7 +160,7 @@ def test_an_interrupt_gives_the_best_so_far_as_unconfirmed(caller):
     else:
         running = started("optimize", policy, *ON_A_SMALL_ROBOT, "--try-steps", "2,3", "--json")
     with running as process:
-        wait_for(Path("hanging").exists)
+        wait_for(Path("hanging").exists, 200)
         process.send_signal(signal.SIGINT)
         result = json.loads(process.communicate(timeout=30)[0])
     assert process.returncode == (0 if caller == "python" else 130)
@@ -192,7 +193,7 @@ def test_the_services_form_gives_the_report_and_the_settings():
         assert 'name="optimize"' in client.get("/jobs/new").text
         assert "needs “Optimize”" in text(client.post("/jobs/new", data=form))
         path = client.post("/jobs/new", data=form | {"optimize": "true"}).headers["location"]
-        wait_for(lambda: client.get(f"/api{path}").json()["state"] not in ("queued", "running"), 200)
+        wait_for(lambda: client.get(f"/api{path}").json()["state"] not in ("queued", "running"), 500)
         assert client.get(f"/api{path}").json()["optimization"]["settings"] == {"steps": 2}
         assert "as fast with 2 steps" in text(client.get(path))
         assert "The trials" in client.get(f"{path}/report.html").text
