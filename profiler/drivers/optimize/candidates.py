@@ -26,18 +26,28 @@ class Situation:
     """How many the original computes with. None if that is unknown, or the user has fixed it."""
     cores: int
     cpu_has_bf16: bool = False
+    has_torch: bool = True
 
 
 def candidates(situation: Situation, findings: Findings) -> Iterator[Candidate]:
     for wish in _wishes(situation, findings):
         # A trial that fails on a part which cannot be used is repeated without that part.
         while True:
-            candidate = wish.candidate.plus(*wish.extras).without(*findings.unusable())
+            candidate = wish.candidate.plus(*wish.extras).without(*_unusable(situation, findings))
             has_lost_its_point = not wish.candidate.speedups <= candidate.speedups
             is_known = candidate in findings.outcomes or candidate in findings.not_tried
             if has_lost_its_point or is_known or not _is_possible(candidate, situation.device):
                 break
             yield candidate
+
+
+def _unusable(situation: Situation, findings: Findings) -> set[str]:
+    """Without torch, one trial is enough to tell the user so. Each further one would load the policy for nothing."""
+    refused = findings.unusable()
+    needing_torch = {name for name, speedup in SPEEDUPS.items() if speedup.needs_torch}
+    if not situation.has_torch and refused & needing_torch:
+        return refused | needing_torch
+    return refused
 
 
 @dataclass(frozen=True)

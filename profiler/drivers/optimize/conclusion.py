@@ -17,6 +17,7 @@ from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.order import Order, limits_of
 from vlaprof.profiler.measure.progress import Progress
+from vlaprof.profiler.measure.setups import executed
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Interval, OtherProcesses
 from vlaprof.profiler.record.statistics import percentile
@@ -65,7 +66,10 @@ def conclude(
         **_figures(old.record, new.record if winner else None, took_turns=confirmation.pairs > 0),
     )
     if winner:
-        result = _with_the_winner(result, winner, confirmation).changed(new_record_file=new.record_path)
+        result = _with_the_winner(result, winner, confirmation).changed(
+            new_record_file=new.record_path,
+            unseen_observations=_has_unseen_observations(searched.original, confirmation),
+        )
         settings_file = (new.record_path or recording.log_path).with_suffix(".settings.yaml")
         try:
             write_settings_file(settings_file, winner.candidate.applied_to(order.spec), new.record, result.confirmed)
@@ -131,18 +135,25 @@ def _with_the_winner(result: Optimization, winner: Outcome, confirmation: Confir
         speedup_interval=interval,
         pairs=confirmation.pairs,
         action_difference=confirmation.actions or winner.actions,
-        unseen_observations=_has_unseen_observations(confirmation),
         first_startup_s=first_startup_s,
     )
 
 
-def _has_unseen_observations(confirmation: Confirmation) -> bool:
+def _has_unseen_observations(original: Original, confirmation: Confirmation) -> bool:
     """The search and the confirmation each begin with their own half of the user's data."""
-    if not (confirmation.actions and confirmation.old and confirmation.old.record):
+    if not confirmation.actions:
         return False
-    workload = confirmation.old.record.workload
-    recorded = (workload.replay.all_requests or 0) if workload.replay else workload.own_frames
-    return recorded >= 2 * confirmation.actions.recorded_observations
+    return _least_recorded_steps(original) >= 2 * confirmation.actions.recorded_observations
+
+
+def _least_recorded_steps(original: Original) -> int:
+    """Each request of a replay stands for the steps that the robot executes, but an episode's last perhaps for one."""
+    workload, plan = original.record.workload, original.launch.plan
+    if workload.replay is None:
+        return workload.own_frames
+    assert plan and workload.replay.all_requests
+    episodes = workload.replay.episodes
+    return episodes + (workload.replay.all_requests - episodes) * executed(plan.setup.protocol, plan.origins)
 
 
 def _is_undecided(confirmation: Confirmation) -> bool:

@@ -153,6 +153,7 @@ class _Run:
             threads=threads if isinstance(threads, int) and self.order.spec.threads is None else None,
             cores=min(record.host.usable_cores, max(1, round(record.host.cpu_quota_cores or record.host.usable_cores))),
             cpu_has_bf16=cpu_has_bf16(),
+            has_torch="torch" in record.versions,
         )
 
 
