@@ -69,6 +69,7 @@ def test_add_the_projects_root_to_pythonpath():
     assert measured("run", policy, *QUICK, env={"PYTHONPATH": search_path})["protocol"]["prediction_horizon"] == 5
 
 
+@pytest.mark.slow
 def test_name_another_function():
     Path("policy.py").write_text(Path(write_policy(infer=MODEL)).read_text().replace("def load(", "def build("))
     (form,) = advised(vlaprof("run", "policy.py", *QUICK).text, r"name another as (\S+)\.")

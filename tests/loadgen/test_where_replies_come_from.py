@@ -86,6 +86,7 @@ def test_a_queue_longer_than_the_search_is_found_by_its_reset():
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_a_busy_host_neither_hides_a_queue_nor_makes_one(seed):
     popping = on_a_busy_host(lambda total, _: 0.3 if total % 20 else 20, seed)
     assert search(fake_sender(popping), can_reset=True) == (20, False)

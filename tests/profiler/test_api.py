@@ -120,6 +120,7 @@ class Locked:
         (np.zeros(1), {}, "has no infer"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_named_as_it_was_typed(policy, settings, cause):
     with pytest.raises(vlaprof.InputError, match=cause):
         vlaprof.measure(policy, **settings)

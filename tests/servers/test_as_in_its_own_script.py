@@ -22,6 +22,7 @@ def write(files):
         Path(name).write_text(text)
 
 
+@pytest.mark.slow
 def test_a_policy_file_inside_a_package_is_measured_with_its_neighbours_on_record():
     write({"policy/Mine/network.py": NETWORK, "policy/Mine/__init__.py": "from .deploy_policy import *"})
     infer = "from .network import HORIZON\nreturn np.zeros((HORIZON, 7))"

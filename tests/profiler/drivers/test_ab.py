@@ -142,6 +142,7 @@ def test_on_a_gpu_each_side_has_its_own_m_whether_or_not_both_fit(install_driver
     assert not any("gpu_sharing" in note for note in document["notes"])
 
 
+@pytest.mark.slow
 def test_a_side_that_fails_is_named_and_both_records_are_kept():
     result = vlaprof("ab", write_policy(), write_policy(load="1 / 0", name="broken.py"), *FEW)
     assert result.code == 3 and "NEW: The policy failed while loading: ZeroDivisionError" in result.err

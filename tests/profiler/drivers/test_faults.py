@@ -73,6 +73,7 @@ def test_a_first_request_may_take_longer_than_a_timed_one():
     assert result.code == 0 and result.json["samples"]["launches"][0]["first_request_ms"] >= 6000
 
 
+@pytest.mark.slow
 def test_a_file_that_does_not_parse_names_its_line():
     Path("broken.py").write_text("x = 1\ndef load(:\n")
     result = vlaprof("run", "broken.py", *QUICK)

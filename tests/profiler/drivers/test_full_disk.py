@@ -75,6 +75,7 @@ def test_the_service_says_so_waits_and_goes_on_when_there_is_room(disk):
         assert client.get("/healthz").status_code == client.get(f"/api/records/{ended['record_id']}").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_long_log_keeps_its_start_and_its_end():
     infer = "for _ in range(40): print(self.calls, 'x' * 10_000)\nreturn np.zeros((8, 7))"
     assert vlaprof("run", write_policy(load="print('loading')", infer=infer), *QUICK).code == 0

@@ -165,6 +165,7 @@ def test_the_users_frames_and_protocol_reach_the_policy():
     assert check(result.json, "inputs")["status"] == "pass"
 
 
+@pytest.mark.slow
 def test_the_record_says_who_stated_each_setting():
     body = "def describe(self): return {'precision': 'torch.bfloat16', 'backend': 'sdpa'}"
     record = vlaprof("run", write_policy(body), *QUICK, "--steps", 4, "--json").json
@@ -269,6 +270,7 @@ def test_a_record_holds_no_secret_and_no_home_folder(tmp_path):
     assert result.json["weights"]["files"][0]["path"] == "~/model.safetensors"
 
 
+@pytest.mark.slow
 def test_a_name_stays_text_on_screen_and_inside_the_folder():
     result = vlaprof("run", write_policy(), *QUICK, "--name", "../[bold]x\x1b[2J")
     assert "../[bold]x\\x1b[2J" in result.out

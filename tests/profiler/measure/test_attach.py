@@ -94,6 +94,7 @@ def test_vlaprof_host_is_reached_as_triton_with_its_stages_and_its_reset():
     )
 
 
+@pytest.mark.slow
 def test_the_users_layout_sets_the_keys():
     Path("p.yaml").write_text(
         "cameras: {top: {height: 96, width: 128}}\n"

@@ -70,6 +70,7 @@ def test_a_slow_model_in_a_thread_of_another_server_has_no_l95():
     assert "background" in result.json["summary"]["missing"]["latency_p95_ms"]
 
 
+@pytest.mark.slow
 def test_a_model_in_a_child_process_has_no_l95():
     load = "import subprocess\nself.child = subprocess.Popen([sys.executable, '-c', 'while True: pass'])"
     code, record = run(write_policy(infer=ZEROS, load=load))

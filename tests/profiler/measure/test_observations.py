@@ -196,6 +196,7 @@ def test_a_depth_video_is_not_replayed_as_colour(place, mark, is_depth):
     assert ("observation.images.range" in LeRobotEpisodes(Path("data")).keys) != is_depth
 
 
+@pytest.mark.slow
 def test_a_run_resets_between_episodes_and_names_the_slowest_observation():
     write_npz([10, 6])
     infer = "time.sleep(1.0 * (observation['state'][0] == 104))\n" + KEEPS

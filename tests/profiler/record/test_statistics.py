@@ -32,6 +32,7 @@ def covers(interval, truth):
 
 
 @pytest.mark.parametrize("rho", [0, 0.3, 0.5, 0.7, 0.8, 0.9])
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_for_correlated_latencies(rho):
     runs = latencies_ms(np.random.default_rng(0), 2000, 500, rho=rho, spread=0.2)
     intervals = [p95_interval([run]) for run in runs]

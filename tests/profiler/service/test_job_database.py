@@ -47,6 +47,7 @@ def test_a_database_with_a_damaged_job_is_left_as_it_was():
     assert DATABASE.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_queued_comparison_with_a_budget_fails_and_names_it_as_each_reader_knows_it():
     copy_released(2)
     Path("policies").mkdir()

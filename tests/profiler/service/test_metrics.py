@@ -49,6 +49,7 @@ def test_no_label_grows_without_bound():
     assert (len(names), collector.omitted) == (MOST_SERIES, 7) and max(map(len, names)) < 120
 
 
+@pytest.mark.slow
 def test_run_writes_a_file_for_node_exporter():
     result = vlaprof("run", "policies/plain.py", *QUICK, "--prometheus-file", "node/plain.prom", "--json")
     written = Path("node/plain.prom").read_text()

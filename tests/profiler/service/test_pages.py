@@ -137,6 +137,7 @@ def test_a_comparisons_links_keep_its_limit_on_the_actions(client):
     assert "max_action_error=0.5" in link(page, "Swap")
 
 
+@pytest.mark.slow
 def test_errors_are_pages_and_nothing_loads_from_elsewhere(client):
     for path in ("/nowhere", "/jobs/x", "/records/x", "/compare", "/?limit=x", "/jobs?state=x"):
         assert client.get(path).is_client_error and "<html" in client.get(path).text
@@ -159,6 +160,7 @@ def test_records_are_uploaded_listed_and_downloaded(client):
     assert 'filename="step9-' in client.get(f"/api/records/{records[1].id}").headers["content-disposition"]
 
 
+@pytest.mark.slow
 def test_compare_goes_by_the_step_and_waives_differences_one_by_one(client):
     slower = [1.5 * ms for ms in STEADY]
     other = {"protocol": {"precision": "bf16"}, "device": Device(kind="cuda", model="Fake B")}

@@ -80,6 +80,7 @@ def with_a_new_id(document):
     return json.dumps(document | {"id": content_id(document)})
 
 
+@pytest.mark.slow
 def test_a_malformed_upload_is_refused():
     document = json.loads(to_json(make_record([5])))
     paced = json.loads((ROOT / "tests/released/format-2/records/paced.json").read_text())

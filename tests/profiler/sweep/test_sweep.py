@@ -293,6 +293,7 @@ def test_the_page_can_plot_steps_that_are_left_at_their_default():
     assert "<svg" in page_of("policy: demo\nmatrix: {steps: [none, 4]}")
 
 
+@pytest.mark.slow
 def test_a_budget_is_drawn_only_if_every_cell_has_it():
     assert ">budget<" in page_of("policy: demo\nmax_p95_ms: 9\nvariants: {a: , b: }")
     assert ">budget<" not in page_of("policy: demo\nvariants: {a: {max_p95_ms: 9}, b: {max_p95_ms: 90}}")

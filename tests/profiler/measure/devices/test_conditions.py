@@ -92,6 +92,7 @@ def test_heat_and_the_power_brake_warn_and_the_power_cap_does_not(install_driver
     assert (outcome.exit_code, status_of(outcome.record, "throttling")) == (0, status)
 
 
+@pytest.mark.slow
 def test_sensors_and_energy_go_into_the_record(install_driver):
     install_driver()
     outcome = measure(requests=25, sleep_s=0.1)

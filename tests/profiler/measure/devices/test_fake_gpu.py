@@ -105,6 +105,7 @@ def test_what_another_process_takes_during_the_run_is_not_counted(install_driver
     assert measure(sleep_s=0.05, progress=on_measuring(timer.start)).record.summary.peak_memory_gib == 3.0
 
 
+@pytest.mark.slow
 def test_two_newcomers_with_foreign_ids_leave_m_absent(install_driver):
     card = Card(lists="host_pid")
     install_driver(card)

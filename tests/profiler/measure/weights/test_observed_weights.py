@@ -157,6 +157,7 @@ def test_octos_folder_reaches_the_policy_as_named_and_counts_its_file_without_a_
     assert (result["summary"]["weights_gb"], result["weights"]["basis"]) == (len(BINARY) / 1e9, "observed")
 
 
+@pytest.mark.slow
 def test_a_part_that_is_loaded_late_counts():
     size = write_weights("ck/model.safetensors") + write_weights("ck/planner.safetensors")
     infer = f"if self.calls == 20: {opening('ck/planner.safetensors')}\nreturn np.zeros((8, 7))"
@@ -195,6 +196,7 @@ def test_a_launched_server_is_watched_through_its_shell():
     assert result.json["summary"]["weights_gb"] == size / 1e9
 
 
+@pytest.mark.slow
 def test_a_backbone_that_the_checkpoint_overwrites_does_not_count():
     size = write_weights("ck/model.safetensors")
     write_torch("resnet.pth", 2 * MB)

@@ -93,6 +93,7 @@ def test_broken_metadata_gives_no_step_and_no_error(content):
     assert step_of("1/pretrained_model/model.safetensors") is None
 
 
+@pytest.mark.slow
 def test_a_record_keeps_what_was_stated_and_what_was_read_without_the_home_folder(monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))
     write_weights("run/checkpoint-30/model.safetensors")
