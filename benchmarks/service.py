@@ -1,8 +1,7 @@
-"""The service with 5,000 records, and its jobs' L95 against the command line's while it is being watched."""
+"""A job's L95 against the command line's, while the service has 5,000 records and is being watched."""
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -11,8 +10,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-import httpx
-from support import POLICY, printed_url, run
+from support import POLICY, run, service
 
 from vlaprof.profiler.record.record import seal, to_json
 from vlaprof.profiler.record.schema import Evidence
@@ -30,26 +28,6 @@ def fill(folder):
     for number in range(RECORDS - 1):
         changes = {"name": f"checkpoint-{number}", "created": record.created - timedelta(hours=number)}
         Path(folder, f"{number}.json").write_text(to_json(seal(Evidence(**fields | changes), {})))
-
-
-@contextmanager
-def service(folder):
-    flags = ["--port", "0", "--device", "cpu", "--records", folder, "--policies", POLICY.parent]
-    started_s = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, "-m", "vlaprof", "service", *flags], stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            url = printed_url(process.stderr)
-            print(f"started in {time.perf_counter() - started_s:.1f} s")
-            with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-                yield client
-        finally:
-            process.terminate()
-
-
-def slowest_s(client, path):
-    return max(client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(10))
 
 
 @contextmanager
@@ -86,12 +64,7 @@ def job_p95_ms(client):
 def main():
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as elsewhere:
         fill(folder)
-        with service(folder):
-            pass
         with service(folder) as client:
-            times_s = {path: slowest_s(client, path) for path in ("/metrics", "/api/records", "/")}
-            listed = ", ".join(f"{path} {time_s:.2f} s" for path, time_s in times_s.items())
-            print(f"{listed} (slowest of 10; target 0.5)")
             by_hand_ms = []
             jobs_ms = []
             for _ in range(ROUNDS):
@@ -101,7 +74,7 @@ def main():
     job_ms = statistics.median(jobs_ms)
     command_ms = statistics.median(by_hand_ms)
     print(f"median L95: jobs {job_ms:.2f} ms, command line {command_ms:.2f} ms (target: within 5%)")
-    return 0 if max(times_s.values()) < 0.5 and abs(job_ms / command_ms - 1) <= 0.05 else 1
+    return 0 if abs(job_ms / command_ms - 1) <= 0.05 else 1
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
+
 from vlaprof.profiler.measure.devices.selection import open_target
 from vlaprof.profiler.measure.own_server import listen, plan_server, start_server
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
@@ -49,3 +51,15 @@ def our_server(policy=POLICY, device="cpu", **options):
     ):
         server.wait_until_ready(60, lambda: None)
         yield server
+
+
+@contextmanager
+def service(folder, *flags):
+    """A client of `vlaprof service` with this folder of records."""
+    words = ["service", "--port", "0", "--device", "cpu", "--records", folder, "--policies", POLICY.parent, *flags]
+    with subprocess.Popen([sys.executable, "-m", "vlaprof", *words], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            with httpx.Client(base_url=printed_url(process.stderr), trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            process.terminate()

@@ -1,11 +1,12 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
+"""The command line. Only the command that was typed is loaded, and it imports what it needs when it runs."""
 
 import functools
+import importlib
 import io
 import json
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import typer
@@ -13,24 +14,35 @@ import typer
 from vlaprof import __version__
 from vlaprof.common.errors import VlaprofError
 from vlaprof.common.privacy import Redactor
-from vlaprof.profiler.cli import (
-    choice_commands,
-    machine_commands,
-    measure_commands,
-    optimize_command,
-    record_commands,
-    reference_command,
-)
+from vlaprof.profiler.cli import help_screen
 from vlaprof.profiler.measure.processes.signals import Terminated, interrupt_on_termination
 from vlaprof.profiler.report import terminal
 
-app = typer.Typer(
-    help="Measure a robot policy's weight size W, peak memory M and p95 latency L95, with a record to check.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_MEASURE = "Measure and serve a policy"
+_READ = "Work with records"
+_CHOOSE = "Choose among models and settings"
+_MACHINE = "On this machine"
+# Each command's module, and its heading in `--help`, which lists them in this order.
+_COMMANDS = {
+    "run": ("measure_commands", _MEASURE),
+    "attach": ("measure_commands", _MEASURE),
+    "ab": ("measure_commands", _MEASURE),
+    "optimize": ("optimize_command", _MEASURE),
+    "host": ("measure_commands", _MEASURE),
+    "show": ("record_commands", _READ),
+    "sign": ("record_commands", _READ),
+    "verify": ("record_commands", _READ),
+    "compare": ("compare_command", _READ),
+    "report": ("record_commands", _READ),
+    "schema": ("record_commands", _READ),
+    "sweep": ("choice_commands", _CHOOSE),
+    "success": ("choice_commands", _CHOOSE),
+    "scorecard": ("choice_commands", _CHOOSE),
+    "service": ("machine_commands", _MACHINE),
+    "doctor": ("machine_commands", _MACHINE),
+    "selftest": ("machine_commands", _MACHINE),
+    "reference": ("reference_command", _MACHINE),
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -39,7 +51,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
@@ -59,29 +70,25 @@ def _with_exit_code_of_signal(command: Callable[..., None]) -> Callable[..., Non
     return call
 
 
-# `--help` lists them in this order.
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    measure_commands.run,
-    measure_commands.attach,
-    measure_commands.ab,
-    optimize_command.optimize,
-    measure_commands.host,
-    record_commands.show,
-    record_commands.sign,
-    record_commands.verify,
-    record_commands.compare,
-    record_commands.report,
-    choice_commands.sweep,
-    choice_commands.success,
-    choice_commands.scorecard,
-    machine_commands.service,
-    machine_commands.doctor,
-    machine_commands.selftest,
-    reference_command.reference,
-    record_commands.schema,
-)
-for command in _COMMANDS:
-    app.command()(_with_exit_code_of_signal(command))
+def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        cls=help_screen.Commands,
+        help=(
+            "Measure a robot policy's weight size W, peak memory M and p95 latency L95, with a record to check. "
+            "Try `vlaprof run demo`. `vlaprof COMMAND --help` lists a command's options."
+        ),
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in names:
+        module, heading = _COMMANDS[name]
+        command = getattr(importlib.import_module(f"vlaprof.profiler.cli.{module}"), name)
+        app.command(cls=help_screen.Command, rich_help_panel=heading)(_with_exit_code_of_signal(command))
+    return app
 
 
 def main() -> None:
@@ -93,7 +100,8 @@ def main() -> None:
 
 def run() -> None:
     try:
-        app(prog_name="vlaprof")
+        typed = [word for word in sys.argv[1:2] if word in _COMMANDS]
+        build_app(typed or _COMMANDS)(prog_name="vlaprof")
     except VlaprofError as error:
         _show_error(error)
         sys.exit(error.exit_code)

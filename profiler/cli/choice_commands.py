@@ -1,30 +1,41 @@
 """The commands that help to choose among models and settings."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from vlaprof.common.errors import CheckError, InputError
 from vlaprof.common.messages import as_key
-from vlaprof.profiler.cli import options
+from vlaprof.profiler.cli import options, setting_flags
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.report import terminal
 
-_PICK = "Which records"
-_SCREEN = "Screening (exit 1 if no unit is left)"
 _OUTPUT = "Output"
+
+
+def _pick(metavar: str, help_text: str) -> Any:
+    return typer.Option(metavar=metavar, help=help_text, rich_help_panel="Which records")
+
+
+def _screen(metavar: str, help_text: str, check: Callable[[float | None], float | None] | None = None) -> Any:
+    panel = "Screening (exit 1 if no model is left)"
+    return typer.Option(metavar=metavar, help=help_text, callback=check, rich_help_panel=panel)
 
 
 def sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Settings, and under `matrix` lists of them.")],
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Ray cluster.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Measure on this Ray cluster.")] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For the records and the report: records/ beside the file.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the records and the report go (records/ beside the file by default)."),
     ] = None,
-    again: Annotated[bool, typer.Option("--again", help="Measure every cell, even one that is unchanged.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Measure every combination, even one that is unchanged.")
+    ] = False,
     keep_busy: Annotated[
-        bool, typer.Option("--keep-busy", help="Keep the cells that were measured while the machine was busy.")
+        bool, typer.Option("--keep-busy", help="Keep results that were measured while the machine was busy.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -75,7 +86,8 @@ def success(
         typer.Argument(metavar="FILE...", help="CSV or JSON Lines tables, or results of lerobot-eval or vla-eval."),
     ],
     criterion: Annotated[
-        Path | None, typer.Option(metavar="FILE.yaml", help="Judge strict success from rows that are steps.")
+        Path | None,
+        typer.Option(metavar="FILE.yaml", help="Judge success by this file's conditions, from a row for each step."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -95,23 +107,43 @@ def success(
 
 
 def scorecard(
-    units: Annotated[Path, typer.Argument(metavar="UNITS", help="A CSV table, or RoboSeed's assessment.json.")],
+    units: Annotated[
+        Path, typer.Argument(metavar="UNITS", help="A CSV table of models, or RoboSeed's assessment.json.")
+    ],
     records: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A record named as a unit gives its D.", rich_help_panel=_PICK)
+        Path | None, _pick("DIR", "Take each model's D from the record here that is named as its id.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="Part of the device's model.", rich_help_panel=_PICK)] = None,
-    precision: Annotated[str | None, typer.Option(help="Or `unstated`.", rich_help_panel=_PICK)] = None,
-    memory_basis: Annotated[str | None, typer.Option(help="released or held.", rich_help_panel=_PICK)] = None,
-    profile: Annotated[list[str] | None, typer.Option(help="A profile's name, or NAME=P,T,D,V,R of your own.")] = None,
-    interface: Annotated[str | None, typer.Option(help="Such as language.", rich_help_panel=_SCREEN)] = None,
-    max_h200_hours: Annotated[float | None, typer.Option(callback=options.positive, rich_help_panel=_SCREEN)] = None,
-    min_p: Annotated[float | None, typer.Option(callback=options.score, rich_help_panel=_SCREEN)] = None,
-    max_p95_ms: Annotated[float | None, typer.Option(callback=options.positive, rich_help_panel=_SCREEN)] = None,
-    max_memory_gib: Annotated[float | None, typer.Option(callback=options.positive, rich_help_panel=_SCREEN)] = None,
-    min_d: Annotated[float | None, typer.Option(callback=options.score, rich_help_panel=_SCREEN)] = None,
-    scoring: options.Scoring = None,
+    device: Annotated[
+        str | None, _pick("NAME", "Only records from a device with this in its name, such as H100.")
+    ] = None,
+    precision: Annotated[str | None, _pick("NAME", "Only records at this precision, such as bf16 or unstated.")] = None,
+    memory_basis: Annotated[str | None, _pick("released|held", "Only records whose M has this basis.")] = None,
+    profile: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Weigh the total as balanced, training or deployment, or as your own NAME=P,T,D,V,R.",
+        ),
+    ] = None,
+    interface: Annotated[str | None, _screen("NAME", "Keep the models with this interface, such as language.")] = None,
+    max_h200_hours: Annotated[
+        float | None, _screen("HOURS", "Keep those that train within this time on H200.", options.positive)
+    ] = None,
+    min_p: Annotated[
+        float | None, _screen("SCORE", "Keep those whose success rate P is at least this.", options.score)
+    ] = None,
+    max_p95_ms: Annotated[
+        float | None, _screen("MS", "Keep those whose p95 latency is at most this.", options.positive)
+    ] = None,
+    max_memory_gib: Annotated[
+        float | None, _screen("GIB", "Keep those that load and run in this much memory.", options.positive)
+    ] = None,
+    min_d: Annotated[
+        float | None, _screen("SCORE", "Keep those whose deployment score D is at least this.", options.score)
+    ] = None,
+    scoring: setting_flags.Scoring = None,
     as_json: options.Json = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.", rich_help_panel=_OUTPUT)] = False,
+    markdown: options.Markdown = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.", rich_help_panel=_OUTPUT)] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.", rich_help_panel=_OUTPUT)

@@ -7,25 +7,36 @@ from typing import Annotated
 import typer
 
 from vlaprof.common.errors import CheckError
-from vlaprof.profiler.cli import options
+from vlaprof.profiler.cli import options, setting_flags
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.report import terminal
 
 
 def service(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on; 0 takes a free one.")
+    ] = 8080,
     records: Annotated[Path, typer.Option(metavar="DIR", help="The folder of records.")] = Path("records"),
-    policies: Annotated[Path | None, typer.Option(metavar="DIR", help="Jobs may run what is under it.")] = None,
-    python: options.Python = None,
-    device: Annotated[list[str] | None, typer.Option(help="Take jobs only on these. Repeat it for several.")] = None,
-    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
-    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The name behind a proxy.")] = None,
+    policies: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Let jobs run the policies and checkpoints in this folder.")
+    ] = None,
+    python: setting_flags.Python = None,
+    device: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run jobs only on this device, such as cuda:0. Repeat it for several."),
+    ] = None,
+    bind: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. Any address but loopback needs a login.")
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name, as behind a proxy.")
+    ] = None,
     sign_key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Sign what the service measures with this SSH key.")
     ] = None,
     signers: options.Signers = None,
 ) -> None:
-    """Serve a job queue, the records, a web page and Prometheus metrics. The token is VLAPROF_SERVICE_TOKEN."""
+    """Serve a job queue, the records, a web page and Prometheus metrics. For a login, set VLAPROF_SERVICE_TOKEN."""
     from vlaprof.profiler.service.app import ServiceSettings, serve
 
     settings = ServiceSettings(
@@ -45,7 +56,7 @@ def service(
         terminal.say("Stopped.", stderr=True)
 
 
-def doctor(python: options.Python = None, as_json: options.Json = False) -> None:
+def doctor(python: setting_flags.Python = None, as_json: options.Json = False) -> None:
     """Show the devices, what can be measured here, and why not the rest."""
     from dataclasses import asdict
 
@@ -60,8 +71,8 @@ def doctor(python: options.Python = None, as_json: options.Json = False) -> None
 
 
 def selftest(
-    device: options.Device = "auto",
-    python: options.Python = None,
+    device: setting_flags.Device = "auto",
+    python: setting_flags.Python = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the result and its records, with the driver's readings.")
     ] = None,

@@ -1,8 +1,6 @@
 """The commands that start or reach a server. Their flags are the spec's settings."""
 
-import inspect
 import sys
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -10,63 +8,14 @@ from typing import Annotated, Any, get_args
 import typer
 
 from vlaprof.common.errors import InputError
-from vlaprof.common.messages import as_flag
 from vlaprof.profiler.cli import options
+from vlaprof.profiler.cli.setting_flags import with_settings
 from vlaprof.profiler.report import terminal
-from vlaprof.profiler.spec.labels import ALL_SETTINGS
 from vlaprof.profiler.spec.pair import read_pair
-from vlaprof.profiler.spec.rules import Rules
-from vlaprof.profiler.spec.run import SETTINGS, Spec, read_spec
+from vlaprof.profiler.spec.run import SETTINGS, read_spec
 from vlaprof.protocols.control import ServedApi
 
-_ARGUMENTS = ("policy", "url")
-_REQUIRED = ("policy", "url", "api")
 _NOT_FOR_AB = [key for key, setting in SETTINGS.items() if setting.in_ab == "never"]
-
-
-def with_settings(
-    *commands: str, without: tuple[str, ...] = ()
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a function a flag for each setting of the command. It gets them as text, for the spec to check."""
-
-    def add(function: Callable[..., None]) -> Callable[..., None]:
-        own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
-        fitting = [key for key, setting in ALL_SETTINGS.items() if set(commands) & set(setting.commands)]
-        derived = [_parameter(key) for key in fitting if key not in without]
-        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*derived, *own)]
-        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        function.__annotations__ = {each.name: each.annotation for each in parameters}
-        return function
-
-    return add
-
-
-def _parameter(key: str) -> inspect.Parameter:
-    setting = ALL_SETTINGS[key]
-    default = (Spec.model_fields | Rules.model_fields)[key].default
-    help_text = setting.help_text(as_flag)
-    if default:
-        help_text = f"{help_text.removesuffix('.')} ({default} by default)."
-
-    kind: Any = str | None
-    if default is False:
-        kind = bool | None
-    elif isinstance(default, list | dict):
-        kind = list[str] | None
-
-    metavar = None if default is False else setting.metavar
-    if key in _ARGUMENTS:
-        info = typer.Argument(help=help_text, metavar=metavar, show_default=False)
-    else:
-        info = typer.Option(
-            as_flag(key), help=help_text, metavar=metavar, show_default=False, rich_help_panel=setting.panel
-        )
-
-    # The spec has the real defaults, so a flag that is left out says nothing.
-    left_out: Any = None
-    if key in _REQUIRED:
-        left_out = inspect.Parameter.empty
-    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=left_out, annotation=Annotated[kind, info])
 
 
 @with_settings("run")
@@ -83,7 +32,9 @@ def attach(as_json: options.Json = False, **settings: Any) -> None:
 
 @with_settings("run", "ab", without=("policy", *_NOT_FOR_AB))
 def ab(
-    old_policy: Annotated[str, typer.Argument(metavar="OLD", help="The baseline, named as for run.")],
+    old_policy: Annotated[
+        str, typer.Argument(metavar="OLD", help="The baseline policy, in any form that `run` takes.")
+    ],
     new_policy: Annotated[
         str | None, typer.Argument(metavar="[NEW]", help="The policy under test (OLD by default).")
     ] = None,
@@ -156,15 +107,17 @@ def _options_among(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 @with_settings("host")
 def host(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")] = 8000,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on; 0 takes a free one.")
+    ] = 8000,
     bind: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where to listen. The server has no login.")
+        str, typer.Option(metavar="ADDRESS", help="The server has no login, so take care where it listens.")
     ] = "127.0.0.1",
     served_api: Annotated[
-        str, typer.Option("--api", metavar="kserve|openpi", help="With openpi, also serve openpi's WebSocket clients.")
+        str, typer.Option("--api", metavar="kserve|openpi", help="openpi adds openpi's WebSocket clients to KServe's.")
     ] = "kserve",
     baseline: Annotated[
-        Path | None, typer.Option(metavar="RECORD", help="Export this record's L95, to hold the live p95 against.")
+        Path | None, typer.Option(metavar="RECORD", help="Give Prometheus this record's L95, beside the live p95.")
     ] = None,
     **settings: Any,
 ) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from vlaprof.common.messages import as_flag
 from vlaprof.profiler.cli import options
-from vlaprof.profiler.cli.measure_commands import with_settings
+from vlaprof.profiler.cli.setting_flags import with_settings
 from vlaprof.profiler.report import terminal
 from vlaprof.profiler.spec.search import NOT_FOR_OPTIMIZE, SEARCH_SETTINGS, read_search
 

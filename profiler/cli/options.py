@@ -7,8 +7,6 @@ from typing import Annotated
 import typer
 
 from vlaprof.common.errors import InputError
-from vlaprof.common.messages import as_flag
-from vlaprof.profiler.spec.run import SETTINGS
 
 
 def positive(value: float | None) -> float | None:
@@ -23,11 +21,6 @@ def score(value: float | None) -> float | None:
     return value
 
 
-Device = Annotated[str, typer.Option(metavar="DEVICE", help=SETTINGS["device"].help_text(as_flag))]
-Python = Annotated[str | None, typer.Option(metavar="PATH", help=SETTINGS["python"].help_text(as_flag))]
-Scoring = Annotated[
-    Path | None, typer.Option(metavar="FILE", help=SETTINGS["scoring"].help_text(as_flag), rich_help_panel="Output")
-]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel="Output")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown.", rich_help_panel="Output")]
 Signers = Annotated[

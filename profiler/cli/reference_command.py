@@ -12,7 +12,7 @@ import typer
 from vlaprof.common.folders import expand_home
 from vlaprof.common.messages import as_flag
 from vlaprof.profiler.cli import options
-from vlaprof.profiler.cli.measure_commands import with_settings
+from vlaprof.profiler.cli.setting_flags import with_settings
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.report import terminal
 from vlaprof.profiler.spec.labels import ALL_SETTINGS

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from vlaprof.profiler.measure.weights.matching import CheckpointMatch
 from vlaprof.profiler.record.analysis import RULES_VERSION
 from vlaprof.profiler.record.files import signature_path
 from vlaprof.profiler.record.record import Record
@@ -12,6 +12,9 @@ from vlaprof.profiler.record.signatures import SignatureCheck
 from vlaprof.profiler.record.signing import Signed, SigningKey
 from vlaprof.profiler.report import signature_words, terminal
 from vlaprof.profiler.report.rule_changes import todays_rules_add
+
+if TYPE_CHECKING:
+    from vlaprof.profiler.measure.weights.matching import CheckpointMatch
 
 _STYLES = {"pass": "green", "fail": "red", None: ""}
 _CHECKPOINT_VERDICTS = {
@@ -28,7 +31,7 @@ class Verification:
     record: Record
     signature: SignatureCheck
     demands_a_signer: bool
-    checkpoint: CheckpointMatch | None
+    checkpoint: "CheckpointMatch | None"
 
     def failures(self) -> list[str]:
         sentences = []
@@ -98,7 +101,7 @@ def show_signature(check: SignatureCheck, prefix: str = "", stderr: bool = False
     terminal.say(prefix + signature_words.sentence(check), _STYLES[signature_words.tone(check)], stderr)
 
 
-def _show_checkpoint(match: CheckpointMatch) -> None:
+def _show_checkpoint(match: "CheckpointMatch") -> None:
     terminal.say(_CHECKPOINT_VERDICTS[match.status], "green" if match.status == "same" else "red")
     for sentences, style in ((match.problems, "red"), (match.remarks, "yellow")):
         for sentence in sentences[:_MOST_LINES]:

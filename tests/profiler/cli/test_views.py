@@ -2,7 +2,8 @@ from pathlib import Path
 
 from tests.records import make_record
 from vlaprof.common.messages import message
-from vlaprof.profiler.cli.views import show_comparison, show_outcome, show_pair
+from vlaprof.profiler.cli.comparison_view import show_comparison
+from vlaprof.profiler.cli.views import show_outcome, show_pair
 from vlaprof.profiler.compare.comparison import compare
 from vlaprof.profiler.drivers.ending import Ending
 from vlaprof.profiler.spec.rules import Rules
