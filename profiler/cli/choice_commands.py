@@ -154,11 +154,9 @@ def scorecard(
 
     from vlaprof.profiler.cli.scorecard_view import print_scorecard, scorecard_markdown
     from vlaprof.profiler.record.scoring import load_scoring
-    from vlaprof.profiler.report.html import write_page
     from vlaprof.profiler.scorecard.card import Screen, make_scorecard, with_profiles
     from vlaprof.profiler.scorecard.deployment import Pick
     from vlaprof.profiler.scorecard.export import to_csv
-    from vlaprof.profiler.scorecard.page import to_html
     from vlaprof.profiler.scorecard.reading import read_table
 
     options.require_one_format(json=as_json, markdown=markdown, csv=as_csv)
@@ -168,6 +166,9 @@ def scorecard(
     screen = Screen(interface, max_h200_hours, min_p, max_p95_ms, max_memory_gib, min_d)
     card = make_scorecard(table, records, Pick(device, precision, memory_basis), screen)
     if html:
+        from vlaprof.profiler.report.html import write_page
+        from vlaprof.profiler.scorecard.page import to_html
+
         write_page(html, lambda: to_html(card))
     if as_csv:
         print(to_csv(card), end="")

@@ -1,7 +1,7 @@
 """Reads the recordings that `vlaprof.loop` writes."""
 
 from contextlib import suppress
-from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -40,16 +40,22 @@ def read_loop(path: Path, shown_as: str | None = None) -> LoopResult:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error
 
 
+@cache
+def _adapter() -> TypeAdapter[LoopResult]:
+    """Building it takes longer than reading a recording."""
+    return TypeAdapter(LoopResult)
+
+
 def parse_loop(content: bytes, source: str) -> LoopResult:
     try:
-        loop = TypeAdapter(LoopResult).validate_json(content)
+        loop = _adapter().validate_json(content)
     except ValidationError as error:
         raise InputError(
             message("{source} is not a loop's recording: {problems}.", source=source, problems=explain(error))
         ) from error
     if not loop.control_hz >= 1 / _LARGEST_NUMBER:
         raise InputError(f"{source} is not a loop's recording: its control_hz is {loop.control_hz}.")
-    if not _has_possible_numbers(asdict(loop)):
+    if not _has_possible_numbers(_adapter().dump_python(loop)):
         raise InputError(f"{source} is not a loop's recording: it holds a number that no loop can give.")
     return loop
 

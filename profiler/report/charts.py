@@ -123,8 +123,8 @@ def distributions(old: Record, new: Record) -> Markup:
     def draw(axes: Axes) -> None:
         for label, record, colour in (("OLD", old, BLUE), ("NEW", new, ORANGE)):
             request_ms = record.samples.request_ms
-            percent_each = [100 / len(request_ms)] * len(request_ms)
-            axes.hist(request_ms, edges_ms, weights=percent_each, color=colour, alpha=0.55)
+            counts, _ = np.histogram(request_ms, edges_ms)
+            axes.stairs(100 * counts / len(request_ms), edges_ms, fill=True, color=colour, alpha=0.55)
             p95_ms = record.summary.latency_p95_ms
             if p95_ms is not None:
                 axes.axvline(p95_ms, color=colour, label=f"{label}, L95 {number(p95_ms)} ms")

@@ -25,13 +25,11 @@ from vlaprof.profiler.record.signatures import Signers, check_record
 from vlaprof.profiler.report import (
     breakdown_words,
     cadence_words,
-    charts,
     comparison_words,
     figure_words,
     loop_timeline,
     loop_words,
     optimization_words,
-    record_charts,
     signature_words,
     words,
     workload_words,
@@ -39,8 +37,14 @@ from vlaprof.profiler.report import (
 from vlaprof.profiler.report.lineage import Lineage
 from vlaprof.protocols.protocol import describe_cameras
 
+_MOST_RECORDS_WITH_CHARTS = 24
+"""Drawing is nearly all of a report's time and size."""
+
 
 def template_environment(*folders: Path) -> Environment:
+    # Matplotlib is slow to import, and `run` loads this module without drawing anything.
+    from vlaprof.profiler.report import charts, record_charts
+
     environment = Environment(
         loader=FileSystemLoader([*folders, Path(__file__).with_name("templates")]),
         autoescape=True,
@@ -58,6 +62,7 @@ def template_environment(*folders: Path) -> Environment:
         signature_words=signature_words,
         # A page that has read its records from their files replaces this, and then says who signed each.
         signature_of=None,
+        has_charts=True,
         figure_words=figure_words,
         breakdown_words=breakdown_words,
         workload_words=workload_words,
@@ -117,6 +122,7 @@ def render_report(records: Sequence[Record], loops: Sequence[LoopResult] = (), s
         heading_notes=heading_notes(headings, [Traits.of(first) for first in firsts]),
         signature_of=partial(check_record, signers=signers),
         has_signers=signers is not None,
+        has_charts=len(records) <= _MOST_RECORDS_WITH_CHARTS,
     )
 
 

@@ -1,5 +1,6 @@
 """The charts of one record."""
 
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -23,7 +24,8 @@ def distribution(record: Record) -> Markup:
     low_ms, high_ms = record.summary.latency_p95_interval_ms
 
     def draw(axes: Axes) -> None:
-        axes.hist(record.samples.request_ms, bins=50, color=BLUE)
+        counts, edges_ms = np.histogram(record.samples.request_ms, bins=50)
+        axes.stairs(counts, edges_ms, fill=True, color=BLUE)
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
         if p95_ms is not None:
             axes.axvline(p95_ms, color=ORANGE, label=f"p95 {number(p95_ms)} ms")

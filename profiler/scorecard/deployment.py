@@ -78,11 +78,15 @@ def find_deployments(units: Sequence[Unit], folder: Path | None, pick: Pick) -> 
     candidates = [record.under_todays_rules() for record in newest_first if record.name in unit_ids]
     basis = _one_basis({Basis.of(record) for record in candidates if _why_unusable(record) is None}, pick)
 
+    by_name: dict[str, list[Record]] = {}
+    for record in candidates:
+        by_name.setdefault(record.name, []).append(record)
+
     records = {}
     reasons = {}
     notes = [f"Not used: {problem}" for problem in damaged.values()]
     for unit in units:
-        own = [record for record in candidates if record.name == unit.id]
+        own = by_name.get(unit.id)
         if not own:
             continue
         newest = own[0]

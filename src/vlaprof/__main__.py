@@ -1,10 +1,14 @@
 """The `vlaprof` command."""
 
+import atexit
+import gc
 import os
 import signal
 
 
 def main() -> None:
+    # On its way out, Python would search every imported module for garbage, which is much of a quick command's time.
+    atexit.register(gc.freeze)
     # Nothing has been started yet, so Ctrl-C during the imports can end the process at once, with no traceback.
     is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if is_default:
