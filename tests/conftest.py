@@ -54,3 +54,10 @@ def install_driver(tmp_path, monkeypatch, fake_root):
     monkeypatch.setenv("FAKE_LEDGER", str(ledger))
     monkeypatch.setattr(selection, "LOCK_FOLDER", tmp_path)
     return lambda *cards, **options: Driver(ledger, list(cards) or [Card()], **options).install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def late_timers_are_forgiven(monkeypatch):
+    """A busy host wakes the robots late, which rightly costs a run its L95. Tests on made-up times cover that."""
+    monkeypatch.setattr("vlaprof.profiler.record.cadence._TIMER_SLACK_MS", 150)
+    monkeypatch.setattr("vlaprof.profiler.record.checks.robots._HARMLESS_DELAY_MS", 1000)

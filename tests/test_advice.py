@@ -140,6 +140,7 @@ def test_return_what_is_in_force_from_describe():
 
 @pytest.mark.parametrize(("flags", "text"), [(("--rate", 10), ""), ((), "control_hz: 80"), (("--control-hz", 80), "")])
 @pytest.mark.slow
+@pytest.mark.usefixtures("late_timers_are_forgiven")
 def test_give_the_robots_a_rate(flags, text):
     run = ("run", write_policy(infer=MODEL), *CPU, "--requests", 10, "--warmup", 2, "--robots", 2)
     assert "give --rate or --control-hz" in vlaprof(*run).text

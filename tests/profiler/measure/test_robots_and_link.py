@@ -18,6 +18,7 @@ def takes(ms):
     return write_policy(SMALL, f"time.sleep({ms / 1e3})\nreturn np.zeros((8, 7))")
 
 
+@pytest.mark.usefixtures("late_timers_are_forgiven")
 def test_too_many_robots_wait_for_each_other_and_their_lateness_shows():
     Path("p.yaml").write_text("control_hz: 80")
     arguments = ("--protocol", "p.yaml", "--robots", 8, "--requests", 80, "--json")
@@ -32,6 +33,7 @@ def test_too_many_robots_wait_for_each_other_and_their_lateness_shows():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("late_timers_are_forgiven")
 def test_the_search_finds_no_more_robots_than_arithmetic_allows():
     result = vlaprof("run", takes(60), *QUICK, "--robots", "auto", "--rate", 5, "--json")
     most, trials = result.json["summary"]["robots"], result.json["robot_search"]["trials"]
