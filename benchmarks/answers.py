@@ -65,7 +65,7 @@ def pages(inputs):
         "Compare": f"/compare?old={old_id}&new={new_id}",
         "Trends": "/trend",
         "Jobs": "/jobs",
-        "the form": "/new",
+        "the form": "/jobs/new",
         "Loops": "/loops",
         "a loop": f"/loops/{inputs.loop.name}",
         "/api/records": "/api/records",
