@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 from vlaprof.loadgen.sender import Sample
 from vlaprof.profiler.measure.devices.sensors import SensorWatch
@@ -17,6 +17,7 @@ _READING_INTERVAL_S = 1.0
 _LEAST_READINGS = 6
 _PROGRESS_INTERVAL_S = 0.5
 _SLOW_ENOUGH_TO_FOLLOW_MS = 100.0
+_REQUESTS_FOR_A_FORECAST = 50
 _LAST_READINGS_S = 0.3
 _REQUESTS_KEPT_BACK = 2
 """Under a time limit: the next one may take that much longer than the latest have."""
@@ -155,7 +156,9 @@ class Timing:
             return
         self._last_progress_s = now_s
         requests_left = self._requests * (1 + self._request.launches_to_come) - done
-        request_s = self._source.request_s(self._latest_round_trips())
+        # By the mean of many, so that a few slow requests do not make the time jump.
+        mean_s = fmean(sample.sent.sample.request_ms for sample in self.samples[-_REQUESTS_FOR_A_FORECAST:]) / 1e3
+        request_s = max(mean_s, 1 / (self._source.traffic.rate_hz or math.inf)) / self._source.traffic.robots
         left_s = (
             requests_left * request_s + self._request.launches_to_come * self._plan.startup_s
         ) * self._request.sides
