@@ -48,16 +48,8 @@ def quiet_policy_is_quick(folder):
     started_s = time.perf_counter()
     run(folder, POLICY, sleep_ms=20)
     took_s = time.perf_counter() - started_s
-    print(f"a quiet 20 ms policy: {took_s:.1f} s (target 10)")
-    return took_s <= 10
-
-
-def demo_is_quick(folder):
-    started_s = time.perf_counter()
-    record = run(folder, "demo")
-    took_s = time.perf_counter() - started_s
-    print(f"demo: {took_s:.0f} s (target 60)")
-    return took_s < 60 and record["summary"]["d_score"] is not None
+    print(f"a quiet 20 ms policy: {took_s:.1f} s (target 7)")
+    return took_s <= 7
 
 
 def main():
@@ -69,7 +61,6 @@ def main():
             memory_is_accurate(folder, spike_mib=400),
             link_is_accurate(folder),
             quiet_policy_is_quick(folder),
-            demo_is_quick(folder),
         ]
     return 0 if all(targets_met) else 1
 

@@ -5,7 +5,12 @@ vlaprof run examples/onnx_runtime.py --checkpoint policy.onnx
 It expects inputs of a fixed size at batch 1: an image of (1, 3, height, width) for each camera, and one state.
 """
 
+import os
+
 import numpy as np
+
+# ONNX Runtime reports its use to its makers unless this is set before it starts.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 

@@ -195,8 +195,12 @@ def _is_slower_outside_the_server(old: Record, new: Record) -> bool:
 
 def describe_checks(label: str, stored: Record, today: Record) -> Iterator[str]:
     """An older record may have warned of what its evidence does not hold, so its own checks count too."""
-    names = [check.name for check in (*stored.checks, *today.checks) if check.status in ("warn", "fail")]
-    if names:
-        yield f"{label} has checks that did not pass: {', '.join(dict.fromkeys(names))}."
+    checks = [*stored.checks, *today.checks]
+    failed = dict.fromkeys(check.name for check in checks if check.status == "fail")
+    warned = dict.fromkeys(check.name for check in checks if check.status == "warn" and check.name not in failed)
+    if failed:
+        yield f"{label} failed these checks: {', '.join(failed)}."
+    if warned:
+        yield f"{label} has warnings from these checks: {', '.join(warned)}."
     for path in today.weights.never_opened():
         yield f"{label} never opened its checkpoint {path}, so this says nothing about those weights."

@@ -236,4 +236,5 @@ def _require_the_same_policy(first: LaunchResult | None, later: LaunchResult) ->
 
 
 def _identity(setup: Setup) -> tuple[object, ...]:
-    return setup.protocol, setup.workload.sources, setup.workload.reply_shape, setup.weights.files
+    hashes = sorted(file.sha256 for file in setup.weights.files)
+    return setup.protocol, setup.workload.sources, setup.workload.reply_shape, hashes

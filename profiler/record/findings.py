@@ -242,7 +242,7 @@ class Finding(Enum):
         "The GPU's energy includes untimed requests of the robots, which this record did not count. Measure again."
     )
     NOT_PACED = "Requests were sent back to back. Pass {--rate} to send them on a schedule."
-    NO_CONTROL_RATE = "The protocol has no control_hz."
+    NO_CONTROL_RATE = "The robot's control rate is not known. Give it with {--control-hz}."
     TOO_FEW_FOR_AN_UPPER_BOUND = "There are too few requests for an upper bound. Use {--requests} {requests}."
     BURSTS_NEED_REQUESTS = "Slow requests came in bursts, so an upper bound needs {--requests} {requests}."
     BURSTS_NEED_LAUNCHES_OR_REQUESTS = (

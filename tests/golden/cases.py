@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.records import WORKLOAD, make_record
 from vlaprof.profiler.record.analysis import RULES_VERSION, analyse
 from vlaprof.profiler.record.findings import Finding
-from vlaprof.profiler.record.readings import MemorySpan, SensorReading, Surroundings
+from vlaprof.profiler.record.readings import MemorySpan, SensorReading, Shortened, Surroundings
 from vlaprof.profiler.record.replies import Replies
 from vlaprof.profiler.record.schema import (
     Device,
@@ -157,6 +157,7 @@ def analyses():
     """Without any words, since those may change under one version of the rules."""
     records = {f"{path.parents[1].name}/{path.stem}": read_record(path) for path in RELEASED}
     records |= {f"variation {seed}": variation(seed) for seed in range(VARIATIONS)}
+    records["shortened"] = make_record([20] * 40, launch={"shortened": Shortened(wanted=200, whole=50)})
     found = {}
     for name, record in records.items():
         analysis = analyse(record, record.limits)

@@ -34,7 +34,7 @@ def test_every_check_finds_fault_with_some_golden_case():
     ("module", "threshold"),
     [
         (timing, "_DRIFT_SHARE"),
-        (timing, "_LAUNCH_SPREAD_SHARE"),
+        (timing, "_STANDING_OUT_FACTOR"),
         (machine, "_BUSY_HOST_CORES"),
         (memory, "_OTHER_POOL_SHARE"),
         (cadence, "_LATE_SHARE"),

@@ -1,18 +1,18 @@
 """The weights of everything that was named, together: checkpoints, what the policy lists, and an adapter's base."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from vlaprof.common.errors import InputError
+from vlaprof.common.json_files import read_json_object
 from vlaprof.profiler.measure.weights.declared import declare, files_in
 from vlaprof.profiler.measure.weights.files import size_bytes
 from vlaprof.profiler.measure.weights.locating import locate
 from vlaprof.profiler.measure.weights.selection import Selection
 from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.reasons import because
+from vlaprof.protocols.lerobot_folder import base_of
 
 Artifact = list[Path]
 """The files or folders of one model, such as the policy itself or a separate encoder."""
@@ -59,7 +59,7 @@ def _files_named_inside(folder: Path, named: list[Path]) -> set[Path]:
 def _with_weights_kept_elsewhere(selection: Selection) -> Selection:
     """Adds the weights that the checkpoint is known to leave out, or makes W absent if they cannot be found."""
     largest = max(selection.counted, key=size_bytes)
-    policy_type = _read_config(largest.with_name("config.json")).get("type")
+    policy_type = read_json_object(largest.with_name("config.json")).get("type")
     if policy_type in _TYPES_WITH_SEPARATE_ENCODERS:
         return replace(selection, absent_reason=because(Absence.FROZEN_ENCODERS_LEFT_OUT, policy_type=policy_type))
     if largest.name.startswith("adapter_model"):
@@ -69,17 +69,10 @@ def _with_weights_kept_elsewhere(selection: Selection) -> Selection:
 
 
 def _declare_base_of(adapter: Path) -> Selection:
-    base = _read_config(adapter.with_name("adapter_config.json")).get("base_model_name_or_path")
+    base = base_of(adapter.parent)
     if not base:
         return Selection(absent_reason=because(Absence.ADAPTER_BASE_NOT_NAMED))
     try:
         return declare(locate(str(base)))
     except InputError:
         return Selection(absent_reason=because(Absence.ADAPTER_BASE_NOT_FOUND, base=str(base)))
-
-
-def _read_config(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
