@@ -99,9 +99,13 @@ def typical_s(action):
 
 
 def time_commands(inputs, without):
-    return {
-        name: typical_s(partial(run_command, words)) for name, words in commands(inputs).items() if name not in without
-    }
+    """Only those with a target are repeated."""
+    times_s = {}
+    for name, words in commands(inputs).items():
+        if name not in without:
+            timer = typical_s if name in TARGETS_S else once_s
+            times_s[name] = timer(partial(run_command, words))
+    return times_s
 
 
 def time_pages(inputs):
@@ -109,7 +113,10 @@ def time_pages(inputs):
     started_s = time.perf_counter()
     with service(inputs.folder) as client:
         times_s["service: first start"] = time.perf_counter() - started_s
-        for name, path in pages(inputs).items():
+        paths = pages(inputs)
+        # The service keeps a record's page once it has drawn it.
+        times_s["page: record, first view"] = once_s(partial(get, client, paths["record"]))
+        for name, path in paths.items():
             times_s[f"page: {name}"] = typical_s(partial(get, client, path))
     started_s = time.perf_counter()
     with service(inputs.folder, "--signers", inputs.signers) as client:
