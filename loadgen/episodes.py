@@ -7,6 +7,7 @@ import numpy as np
 
 from vlaprof.loadgen.sender import Sample, Sender
 
+# Latency depends on the place in an episode only if it changes by more than both of these.
 _CLEAR_SHARE, _CLEAR_MS = 0.1, 0.5
 _COMPARED = 6
 _MOST_EXTRA_TIME = 2.0

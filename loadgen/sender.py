@@ -13,7 +13,9 @@ from vlaprof.loadgen.observations.inputs import FixedInputs
 from vlaprof.protocols.observation import Observation
 from vlaprof.protocols.protocol import MAX_REQUESTS, ResetMode
 
+# A latency that has not settled by then is timed anyway, with a warning.
 EXTRA_TIME_S = 30.0
+# Latency is steady when the medians of the last two windows agree within this share, or within the floor.
 _STEADY_SHARE = 0.05
 _STEADY_FLOOR_MS = 0.2
 _LONGEST_WINDOW = 10

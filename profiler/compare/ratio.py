@@ -18,6 +18,7 @@ LEAST_PAIRS = 3
 _LOWER_TAIL = 0.004
 _UPPER_TAIL = 0.025
 _DEVIATIONS_FROM_P10_TO_P90 = 2.563
+# Neighbouring requests resemble each other, so the bootstrap draws blocks of them.
 _BLOCKS = 20
 _RESAMPLES = 2000
 _LEAST_FOR_MEDIAN = 10

@@ -9,6 +9,7 @@ from vlaprof.profiler.measure.launch import Plan
 from vlaprof.profiler.measure.session import Session
 from vlaprof.profiler.measure.timing import UNAFFECTED_BY_A_PAUSE_S
 
+# Turns this short put both sides under the same state of the host.
 _TURN_S = 0.1
 _SHORTEST_TURN = 2
 _LONGEST_TURN = 10

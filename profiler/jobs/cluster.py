@@ -23,6 +23,7 @@ from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.record.store import keep
 from vlaprof.profiler.spec.run import Spec
 
+# Ray runs a lost worker's cell again, whole, up to this many times.
 _RETRIES = 3
 _TYPE_PREFIX = "accelerator_type:"
 _NODE_ID = "ray.io/node-id"

@@ -10,6 +10,7 @@ from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.readings import ActionSample
 from vlaprof.profiler.record.reasons import because
 
+# A plain run keeps this many actions, and only one if a request is slow.
 _FEW = 3
 _SLOW_S = 1.0
 _MOST_VALUES = 10_000

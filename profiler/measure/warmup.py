@@ -22,6 +22,7 @@ _LEAST_PERIODS = 20
 _LEAST_TO_SHOW_STEADINESS = 14
 _LONG_RUN_S = 3600
 _REQUESTS_FOR_AN_ESTIMATE = 3
+# If watching files costs a request more than both of these, the server is started again unwatched.
 _MOST_WATCH_SHARE = 0.01
 _HARMLESS_WATCH_MS = 0.1
 _REQUESTS_BEFORE_TIMING = 4

@@ -37,7 +37,7 @@ from vlaprof.profiler.report import (
 from vlaprof.profiler.report.lineage import Lineage
 from vlaprof.protocols.protocol import describe_cameras
 
-_MOST_RECORDS_WITH_CHARTS = 24
+MOST_RECORDS_WITH_CHARTS = 24
 """Drawing is nearly all of a report's time and size."""
 
 
@@ -122,7 +122,7 @@ def render_report(records: Sequence[Record], loops: Sequence[LoopResult] = (), s
         heading_notes=heading_notes(headings, [Traits.of(first) for first in firsts]),
         signature_of=partial(check_record, signers=signers),
         has_signers=signers is not None,
-        has_charts=len(records) <= _MOST_RECORDS_WITH_CHARTS,
+        has_charts=len(records) <= MOST_RECORDS_WITH_CHARTS,
     )
 
 

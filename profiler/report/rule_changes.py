@@ -1,5 +1,6 @@
 """What today's rules would add to a record that was written under other rules."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from vlaprof.profiler.record.figures import L95, D, M, W, number, span
 from vlaprof.profiler.record.findings import Finding
 from vlaprof.profiler.record.reasons import Reason
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.schema import Cadence, Check, Pacing, Summary
+from vlaprof.profiler.record.schema import Cadence, Check, Interval, Pacing, Summary
 from vlaprof.profiler.record.verification import is_same_figure
 from vlaprof.profiler.report.budget_words import describe_limit, describe_value
 from vlaprof.profiler.report.phrases import capitalised, count_of, listed
@@ -74,9 +75,15 @@ def judged_otherwise_today(record: Record) -> list[str]:
     today = record.analyse_again()
     sentences = list(_describe_budgets(record, today))
     stored_ms, todays_ms = record.summary.latency_p95_interval_ms, today.summary.latency_p95_interval_ms
-    if today.summary.latency_p95_ms is not None and span(stored_ms) != span(todays_ms):
+    is_another = today.summary.latency_p95_ms is not None and span(stored_ms) != span(todays_ms)
+    if is_another and not _lies_within(todays_ms, stored_ms):
         sentences.append(f"The interval of L95 would be {span(todays_ms)} ms.")
     return sentences
+
+
+def _lies_within(inner: Interval, outer: Interval) -> bool:
+    """A record that claims less than today's rules would is not wrong."""
+    return (inner[0] or 0) >= (outer[0] or 0) and (inner[1] or math.inf) <= (outer[1] or math.inf)
 
 
 def todays_rules_add(record: Record) -> list[str | Message]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.report.html import template_environment
+from vlaprof.profiler.report.html import MOST_RECORDS_WITH_CHARTS, template_environment
 from vlaprof.profiler.report.phrases import capitalised
 from vlaprof.profiler.sweep import table, words
 from vlaprof.profiler.sweep.cells import Outcome, Sweep
@@ -17,7 +17,6 @@ from vlaprof.profiler.sweep.plots import plots
 from vlaprof.profiler.sweep.results import CellResult, record_as_asked
 
 # Each record's charts take about a second to draw.
-_MOST_RECORDS_IN_FULL = 24
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def render_page(sweep: Sweep, outcomes: Sequence[Outcome], findings: Findings) -
         cells=cells,
         remarks=words.remarks(findings),
         plots=plots(sweep, findings),
-        has_charts=sum(1 for cell in cells if cell.record) <= _MOST_RECORDS_IN_FULL,
+        has_charts=sum(1 for cell in cells if cell.record) <= MOST_RECORDS_WITH_CHARTS,
     )
 
 

@@ -7,6 +7,7 @@ from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.reasons import Reason
 from vlaprof.protocols.control import Runtime
 
+# Polling catches the spikes that fall between two readings by process.
 POLL_INTERVAL_MS = 2.0
 
 

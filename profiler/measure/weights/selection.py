@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vlaprof.profiler.record.reasons import Reason
 
+# Files of unclear use matter from this size, and from 1% of the weights.
 LARGE_BYTES = 2**20
 
 

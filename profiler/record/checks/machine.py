@@ -11,6 +11,7 @@ _DEBUG_VARIABLES = {
     "CUDA_LAUNCH_BLOCKING": Finding.KERNELS_BLOCK,
     "PYTORCH_NO_CUDA_MEMORY_CACHING": Finding.MEMORY_NOT_CACHED,
 }
+# The host is busy if other processes or virtual machines took both this many cores and this share of them.
 _BUSY_HOST_CORES = 0.25
 _BUSY_HOST_SHARE = 0.05
 

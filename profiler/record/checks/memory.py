@@ -10,6 +10,7 @@ from vlaprof.profiler.record.readings import MemorySpan
 from vlaprof.profiler.record.reasons import because
 from vlaprof.profiler.record.schema import Evidence
 
+# Memory has grown if it rose from each third of the run to the next, by over 1% and this much.
 _GROWTH_FLOOR_BYTES = 8 * 2**20
 _LEAST_READINGS_FOR_GROWTH = 3
 # Beside its pool, a process holds a context and libraries.

@@ -12,6 +12,7 @@ from vlaprof.profiler.record.statistics import percentile
 
 _LEAST_WARMUP = 4
 _LEAST_FOR_DRIFT = 40
+# A difference must exceed its share and the floor, so that a fast policy's jitter raises no warning.
 _DRIFT_SHARE = 0.1
 _LEAST_TO_STAND_OUT_FROM = 2
 _STANDING_OUT_FACTOR = 1.5

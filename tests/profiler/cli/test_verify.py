@@ -53,7 +53,7 @@ def test_what_format_1_did_not_keep_adds_nothing(name):
 
 def test_a_new_failure_is_named_with_the_figures_that_it_withholds():
     name = "format-2/records/ab-on-wsl-old.json"
-    check, figures = additions(name)
+    check, figures, _interval = additions(name)
     assert check.startswith("The check memory_of_one_side would fail. Both sides")
     assert figures == "M, the load peak and the memory needed would be withheld, because memory_of_one_side fails."
     assert figures in vlaprof("verify", RELEASED / name).text
@@ -62,7 +62,7 @@ def test_a_new_failure_is_named_with_the_figures_that_it_withholds():
 def test_another_verdict_and_another_interval_are_named():
     (budget,) = additions("format-1/records/gpu.json")
     assert budget.startswith("The budget M ≤ 4 GiB would not be met: loading needs 6.5 GiB")
-    interval = "The interval of L95 would be 4.34 to 5.07 ms. In the record it is 4.37 to 5.05 ms."
+    interval = "The interval of L95 would be 4.47 to 4.93 ms. In the record it is 4.37 to 5.05 ms."
     assert interval in additions("format-1/records/several-launches.json")
 
 
@@ -73,3 +73,9 @@ def test_a_warning_that_other_rules_did_not_give_is_named():
     Path("other.json").write_text(json.dumps(document | {"id": content_id(document)}))
     (warning,) = vlaprof("verify", "other.json", "--json").json["todays_rules_add"]
     assert warning.startswith("The check sample_count would warn. L95 rests on only 20 requests.")
+
+
+def test_an_older_record_whose_interval_is_wider_than_todays_gets_no_warning_for_it():
+    path = RELEASED / "format-2/records/several-launches.json"
+    assert "The interval of L95 would be" in vlaprof("verify", path).text
+    assert "Today's rules differ" not in vlaprof("show", path).text

@@ -28,7 +28,7 @@ def test_a_steady_policy_needs_three_launches_and_200_requests():
 @pytest.mark.parametrize(("settings", "limit_s"), [({}, 19), ({"max_time": 15}, 15)])
 def test_an_unsteady_policy_goes_on_until_the_time_is_up(settings, limit_s):
     record, seconds = fake_run(unsteady(), **settings)
-    assert 0.8 * limit_s < seconds < 1.05 * limit_s and None not in record.summary.latency_p95_interval_ms
+    assert 0.7 * limit_s < seconds <= limit_s and None not in record.summary.latency_p95_interval_ms
 
 
 def test_a_policy_that_is_slow_to_load_is_loaded_three_times_and_timed_for_longer():
