@@ -3,6 +3,7 @@
 It makes the `vlaprof` package importable and nothing else of the environment that it was installed in.
 """
 
+import gc
 import importlib.util
 import sys
 from pathlib import Path
@@ -29,6 +30,11 @@ if __name__ == "__main__":
 
         build_for_the_profiler(sys.argv[2], Path(sys.argv[3]), small=sys.argv[4] == "small")
     else:
+        # The server's own objects live as long as it does, so no collection, ours or the policy's, need walk them.
+        gc.disable()
         from vlaprof.servers.app import main
 
+        gc.collect()
+        gc.freeze()
+        gc.enable()
         main()
