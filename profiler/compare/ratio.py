@@ -17,7 +17,6 @@ LEAST_PAIRS = 3
 # often as one at 2.5%. The upper end has the usual tail: looking again can pass only a change that is near the limit.
 _LOWER_TAIL = 0.004
 _UPPER_TAIL = 0.025
-_DEVIATIONS_FROM_P10_TO_P90 = 2.563
 # Neighbouring requests resemble each other, so the bootstrap draws blocks of them.
 _BLOCKS = 20
 _RESAMPLES = 2000
@@ -108,14 +107,13 @@ def unpaired_ratio(old: list[list[float]], new: list[list[float]], percent: int 
 def _unsteadiness(launches: list[list[float]]) -> float:
     """How far the level moved from one stretch of a run to another. It can move as far again by the next run.
 
-    The policy's own tail and scatter are taken out, so this is the host's doing.
+    The level is a mean without the rarest requests. A policy's own scatter moves that far less than it moves a median.
     """
     logs = np.log(np.concatenate(launches))
-    without_tails = logs.clip(*np.percentile(logs, [10, 90]))
-    stretches = np.array_split(without_tails, max(1, min(_BLOCKS, len(logs) // _LEAST_FOR_MEDIAN)))
+    without_the_rarest = logs.clip(*np.percentile(logs, [2, 98]))
+    stretches = np.array_split(without_the_rarest, max(1, min(_BLOCKS, len(logs) // _LEAST_FOR_MEDIAN)))
     low, high = np.percentile([stretch.mean() for stretch in stretches], [10, 90])
-    variance_by_chance = np.mean([stretch.var() / len(stretch) for stretch in stretches])
-    return math.sqrt(max(0.0, (high - low) ** 2 - _DEVIATIONS_FROM_P10_TO_P90**2 * variance_by_chance))
+    return float(high - low)
 
 
 def _resampled(launches: list[list[float]], percent: int) -> _Resampled:

@@ -4,6 +4,7 @@ import math
 from contextlib import AbstractContextManager
 
 from vlaprof.common.errors import VlaprofError
+from vlaprof.common.start import take_the_time_of_starting_s
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.ab import run_pairs
 from vlaprof.profiler.drivers.capacity import find_most_robots
@@ -16,7 +17,6 @@ from vlaprof.profiler.measure.alarm import OutOfTime
 from vlaprof.profiler.measure.foreign_server import DeviceChangedError, foreign_deployment
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.own_server import own_deployment
-from vlaprof.profiler.measure.processes.age import own_start_s
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.server import Deployment
 from vlaprof.profiler.record.signing import SigningKey
@@ -25,7 +25,7 @@ from vlaprof.profiler.record.signing import SigningKey
 def measure(order: Order, progress: Progress) -> Ending:
     """Raises InputError, and leaves no record, for bad input that shows before anything is timed."""
     clock = Clock()
-    began_s = clock.now_s() - own_start_s()
+    began_s = clock.now_s() - take_the_time_of_starting_s()
     if order.spec.sign_key:
         SigningKey.open(order.spec.sign_key)
     try:

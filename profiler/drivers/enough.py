@@ -14,9 +14,9 @@ from vlaprof.profiler.spec.rules import Rules
 
 DEFAULT_RUN_TIME_S = 19.0
 DEFAULT_AB_TIME_S = 39.0
+# Without a time limit from the user, these two bound the launches that are worth going past the default time for.
 _LONGEST_RUN_S = 45.0
 _LONGEST_AB_S = 180.0
-"""Without a time limit from the user, these bound the launches that are worth going past the default time for."""
 _USUAL_LAUNCHES = 4
 """With three, Student's factor is 4.3. A fourth launch narrows an interval by a third or more."""
 _NARROW_SHARE = 0.05

@@ -42,7 +42,10 @@ def run_launches(
                         break
         except OutOfTime:
             if launches and launches[0].error is None:
-                time_up = limit.time_up(launches.pop() if launches[-1].error else None)
+                unfinished = None
+                if launches[-1].error:
+                    unfinished = launches.pop()
+                time_up = limit.time_up(unfinished)
             else:
                 error = limit.too_short(launches)
         except BaseException as caught:

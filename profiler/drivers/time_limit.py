@@ -69,9 +69,6 @@ class TimeLimit:
             round_s *= _MARGIN_OF_A_ROUND
         return round_s <= self.left_s()
 
-    def announce(self, round_name: str) -> str:
-        return f"{round_name}. "
-
     def shown_in(self, progress: Progress, is_open_ended: bool = True) -> Progress:
         """A run that is open-ended may go on until the deadline, though the work that it knows of ends sooner."""
 

@@ -28,7 +28,10 @@ from vlaprof.profiler.metrics import check_textfile, write_textfile
 from vlaprof.profiler.report.html import render_optimization, write_page
 
 # Unlike `-m`, this keeps the working folder off the import path.
-_START = "import sys; del sys.path[0]; from vlaprof.profiler.jobs.worker import main; main()"
+_START = (
+    "import sys; del sys.path[0]; from vlaprof.common.start import note_the_start; note_the_start(); "
+    "from vlaprof.profiler.jobs.worker import main; main()"
+)
 _ADVANCE_INTERVAL_S = 0.5
 _STOP_WAIT_S = 10.0
 

@@ -243,10 +243,12 @@ def start_server(
             stdin.write(spec.model_dump_json().encode())
         yield server
     finally:
-        child.stop()
-        probe.close()
-        for connection in server.connections:
-            connection.close()
+        try:
+            child.stop()
+        finally:
+            probe.close()
+            for connection in server.connections:
+                connection.close()
 
 
 def listen(address: str, port: int) -> socket.socket:

@@ -148,7 +148,12 @@ class Session:
     def finish(self) -> LaunchResult:
         """Takes the last readings, and stops the server."""
         result = self.read_out()
-        self.close()
+        try:
+            self.close()
+        except OutOfTime:
+            # The user's limit must not cost a launch that has only its server left to stop.
+            if self._request.allowance is None:
+                raise
         result = recheck_the_memory(result, self.server)
         self._with_figures = result
         _require_the_same_policy(self._request.first, result)

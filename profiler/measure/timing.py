@@ -10,6 +10,7 @@ from vlaprof.profiler.measure.launch import LaunchRequest, Plan
 from vlaprof.profiler.measure.processes.stops import StopDetector
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.source import Source, TimedSample
+from vlaprof.profiler.measure.warmup import shortfall_from
 from vlaprof.profiler.record.readings import Surroundings
 from vlaprof.profiler.record.statistics import percentile
 
@@ -59,10 +60,6 @@ class Timing:
     @property
     def stopped_early(self) -> bool:
         return self._requests < self._plan.requests
-
-    @property
-    def is_over(self) -> bool:
-        return len(self.samples) >= self._requests
 
     def waited_ms(self) -> float | None:
         """For the reply that has not come, if the timing was interrupted in that wait."""
@@ -116,8 +113,11 @@ class Timing:
         return request.allowance.left_s() < (ahead + _REQUESTS_KEPT_BACK) * request_s + _LAST_READINGS_S
 
     def _requests_to_the_next_stop(self) -> int:
-        """An episode that could not be finished is not begun."""
+        """An episode, or a round of the instructions, that could not be finished is not begun."""
         done, ends = len(self.samples), self._plan.episode_ends
+        shortfall = shortfall_from(self._requests, self._source)
+        if shortfall.is_in_rounds and done % shortfall.whole == 0:
+            return min(shortfall.whole, self._requests - done)
         if not ends or done not in ends:
             return 1
         return min((end for end in ends if end > done), default=self._requests) - done

@@ -16,8 +16,6 @@ from vlaprof.profiler.sweep.findings import Findings
 from vlaprof.profiler.sweep.plots import plots
 from vlaprof.profiler.sweep.results import CellResult, record_as_asked
 
-# Each record's charts take about a second to draw.
-
 
 @dataclass(frozen=True)
 class _ShownCell:

@@ -5,8 +5,11 @@ import gc
 import os
 import signal
 
+from vlaprof.common.start import note_the_start
+
 
 def main() -> None:
+    note_the_start()
     # On its way out, Python would search every imported module for garbage, which is much of a quick command's time.
     atexit.register(gc.freeze)
     # Nothing has been started yet, so Ctrl-C during the imports can end the process at once, with no traceback.

@@ -113,7 +113,7 @@ class Confirmer:
         try:
             while True:
                 began_s = limit.clock.now_s()
-                progress = self.progress.prefixed(limit.announce(f"Confirming, pair {len(measured.pairs) + 1}"))
+                progress = self.progress.prefixed(f"Confirming, pair {len(measured.pairs) + 1}. ")
                 with cut_after(min(self.schedule.left_s(), hangs_after_s)):
                     pair = measured.measure_the_next(old.subject, new.subject, _RULES, progress)
                 pair.raise_if_cut_short()

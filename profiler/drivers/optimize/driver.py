@@ -94,7 +94,7 @@ class _Run:
                 findings.not_tried.append(candidate)
                 continue
             name = name_of(candidate.settings())
-            progress = self.progress.prefixed(schedule.limit.announce(f"Trial {len(findings.outcomes) + 1}, {name}"))
+            progress = self.progress.prefixed(f"Trial {len(findings.outcomes) + 1}, {name}. ")
             if_cut = schedule.loss_if_cut(candidate, allowed_s)
             trial = TrialOrder(candidate, allowed_s, if_cut, self._read_out_deadline_s(), self.action_limit, progress)
             outcome = bench.run(trial, schedule.original, findings)

@@ -49,4 +49,4 @@ def _leaves_out_slower_requests(evidence: Evidence, time_up: TimeUp) -> bool:
     if time_up.cut_request_ms is not None:
         with_them_ms.append(math.inf)
     _, highest_ms = p95_interval(samples.by_launch(samples.request_ms))
-    return percentile(with_them_ms, 95) > (highest_ms or percentile(samples.request_ms, 95))
+    return percentile(with_them_ms, 95) > (highest_ms or max(samples.request_ms))

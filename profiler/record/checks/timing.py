@@ -14,7 +14,7 @@ _LEAST_WARMUP = 4
 _LEAST_FOR_DRIFT = 40
 # A difference must exceed its share and the floor, so that a fast policy's jitter raises no warning.
 _DRIFT_SHARE = 0.1
-_LEAST_TO_STAND_OUT_FROM = 2
+_SHARE_THAT_DRIFTS_ALIKE = 0.75
 _STANDING_OUT_FACTOR = 1.5
 _NOISE_FLOOR_MS = 0.5
 
@@ -38,10 +38,10 @@ def drift(evidence: Evidence) -> Outcome:
     if any(len(launch.request_ms) < _LEAST_FOR_DRIFT for launch in launches):
         return skipped(Finding.TOO_FEW_FOR_DRIFT, least=_LEAST_FOR_DRIFT)
     ends_ms = [_first_and_last_ms(launch) for launch in launches]
-    directions = {_direction(*ends) for ends in ends_ms}
-    if directions == {0}:
+    directions = [_direction(*ends) for ends in ends_ms]
+    if not any(directions):
         return passed(Finding.NO_DRIFT)
-    if len(directions) > 1:
+    if max(directions.count(1), directions.count(-1)) < _SHARE_THAT_DRIFTS_ALIKE * len(launches):
         return passed(Finding.NO_COMMON_DRIFT)
     first_ms = median(first for first, _ in ends_ms)
     last_ms = median(last for _, last in ends_ms)
@@ -82,19 +82,12 @@ def launch_spread(evidence: Evidence) -> Outcome | None:
         return None
     launches_ms = samples.by_launch(samples.request_ms)
     medians_ms = [median(launch) for launch in launches_ms]
-    for place, own_ms in enumerate(medians_ms):
-        others_ms = medians_ms[:place] + medians_ms[place + 1 :]
-        if _stands_out(own_ms, others_ms):
-            return warn(Finding.ONE_LAUNCH_STANDS_OUT, number=place + 1, own_ms=own_ms, others_ms=median(others_ms))
+    lowest_ms, highest_ms = min(medians_ms), max(medians_ms)
+    # Launches that merely scatter only widen the interval.
+    if highest_ms > max(_STANDING_OUT_FACTOR * lowest_ms, lowest_ms + _NOISE_FLOOR_MS):
+        furthest_ms = max(medians_ms, key=lambda own_ms: abs(own_ms - median(medians_ms)))
+        place = medians_ms.index(furthest_ms)
+        others_ms = median(medians_ms[:place] + medians_ms[place + 1 :])
+        return warn(Finding.ONE_LAUNCH_STANDS_OUT, number=place + 1, own_ms=furthest_ms, others_ms=others_ms)
     p95s_ms = [percentile(launch, 95) for launch in launches_ms]
     return passed(Finding.LAUNCHES_AGREE, lowest_ms=min(p95s_ms), highest_ms=max(p95s_ms))
-
-
-def _stands_out(own_ms: float, others_ms: list[float]) -> bool:
-    """Launches that merely scatter only widen the interval."""
-    if len(others_ms) < _LEAST_TO_STAND_OUT_FROM:
-        return False
-    lowest_ms, highest_ms = min(others_ms), max(others_ms)
-    gap_ms = max(own_ms - highest_ms, lowest_ms - own_ms)
-    factor = max(own_ms / highest_ms, lowest_ms / own_ms)
-    return factor > _STANDING_OUT_FACTOR and gap_ms > max(2 * (highest_ms - lowest_ms), _NOISE_FLOOR_MS)

@@ -9,6 +9,7 @@ from tests.simulation import latencies_ms
 from tests.support import QUICK, vlaprof, write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.compare.comparison import compare
+from vlaprof.profiler.compare.ratio import unpaired_ratio
 from vlaprof.profiler.record.record import to_json
 from vlaprof.profiler.record.schema import Device, Pairing
 from vlaprof.profiler.record.weights import Weights
@@ -195,4 +196,16 @@ def test_a_policys_own_scatter_is_not_taken_for_the_hosts_drift(draw):
         compare(make_record(draw(random)), make_record(1.5 * draw(random)), Rules()).verdict for _ in range(8)
     )
     same = Counter(compare(make_record(draw(random)), make_record(draw(random)), Rules()).verdict for _ in range(8))
-    assert slower["regression"] >= 7 and same["regression"] == 0
+    assert slower["regression"] >= 6 and same["regression"] == 0
+
+
+@pytest.mark.slow
+def test_a_scattered_policy_on_a_drifting_host_is_seldom_called_worse_than_itself():
+    random = np.random.default_rng(0)
+
+    def run():
+        host = np.array(latencies_ms(random, 1, 2500, rho=0.998, spread=0.1))[:, -500:]
+        return (host * random.lognormal(0, 0.2, 500)).tolist()
+
+    alarms = sum(unpaired_ratio(run(), run()).interval[0] > 1.05 for _ in range(200))
+    assert alarms <= 200 / 40

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 
 from tests.fakes.client import FakeClock
 from tests.fakes.server import fake_deployment, fake_run
+from tests.support import QUICK, write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.drivers.ab import run_pairs
 from vlaprof.profiler.drivers.run import run_launches
@@ -188,3 +191,38 @@ def test_the_command_cuts_a_load_that_hangs(tmp_path):
     command = [sys.executable, "-m", "vlaprof", "run", "policy.py", "--device", "cpu", "--max-time", "4", "--json"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
     assert ended.returncode == 2 and "too short" in ended.stdout + ended.stderr
+
+
+def test_a_limit_that_ends_while_the_server_stops_keeps_the_launch():
+    clock, spec = FakeClock(), Spec(policy="fake", requests=200, max_time=60)
+    deployment = fake_deployment(clock, spec, steady(20))
+
+    @contextmanager
+    def slow_to_stop(log, watch):
+        with deployment.start(log, watch) as server:
+            yield server
+        raise OutOfTime
+
+    record = run_launches(Order(spec=spec), replace(deployment, start=slow_to_stop), Progress(), clock).record
+    assert record.status == "complete" and record.summary.latency_p95_ms == pytest.approx(20)
+
+
+def test_a_policy_that_slows_is_stopped_at_the_end_of_a_round_of_its_instructions():
+    protocol = {"instruction": [f"task {number}" for number in range(7)], "episode_steps": 100}
+    record, seconds = fake_run(
+        lambda: lambda total, _: 5 if total < 100 else 30, protocol=protocol, requests=1400, max_time=16
+    )
+    assert counts(record)[0] < 1400 and seconds <= 16 and record.summary.latency_p95_ms == pytest.approx(30)
+
+
+@pytest.mark.parametrize("levels_ms", [(10, 100), (10, 10, 30, 30), (10, 20, 40)])
+def test_launches_that_plainly_disagree_are_warned_of(levels_ms):
+    each = launches(*(steady(level_ms)() for level_ms in levels_ms))
+    record, _ = fake_run(each, launches=len(levels_ms), requests=50)
+    assert check(record, "launch_spread").status == "warn"
+
+
+@pytest.mark.slow
+def test_a_shell_that_replaces_itself_with_the_command_uses_none_of_its_time():
+    command = [sys.executable, "-m", "vlaprof", "run", write_policy(), *map(str, QUICK), "--max-time", "14"]
+    assert subprocess.run(["bash", "-c", 'sleep 13; exec "$@"', "-", *command], check=False).returncode == 0
