@@ -14,6 +14,7 @@ from vlaprof.profiler.record.figures import M, number, span
 from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import SourceFile
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
+from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END
 from vlaprof.profiler.record.weights import WeightFile
 from vlaprof.profiler.spec.rules import Rules
 
@@ -21,6 +22,8 @@ LARGE_MEMORY_CHANGE = 1.2
 _NOTED_MEMORY_GROWTH = 1.05
 _NAMES = {"p95": "L95", "p50": "the median"}
 _USUAL_LAUNCHES_ADVISED = 5
+_MARGIN_OF_ADVICE = 2
+"""Just as many pairs as seem to be needed would settle it only every other time."""
 _WIDEST_SHOWN = 25
 _NO_INTERVAL = "too little data for an interval"
 
@@ -92,7 +95,7 @@ def what_would_settle(judgement: Judgement, rules: Rules, launches: int, is_atta
     gap = abs(math.log(ratio.value / judgement.limits[key]))
     needed = ratio.launches_to_settle(judgement.limits[key], launches)
     if judgement.paired:
-        return _what_would_settle_pairs(needed, launches, key)
+        return _what_would_settle_pairs(judgement, needed)
     if is_attached:
         return message(
             "Measure both with {--launch} COMMAND and {--launches} {count}, which starts each server that many times.",
@@ -111,16 +114,24 @@ def what_would_settle(judgement: Judgement, rules: Rules, launches: int, is_atta
     )
 
 
-def _what_would_settle_pairs(needed: int | None, pairs: int, key: str) -> str | Message:
+def _what_would_settle_pairs(judgement: Judgement, needed: int | None) -> str | Message:
+    key = judgement.unsettled[0]
+    low, high = judgement.ratios[key].interval
+    if low is None:
+        return message("One pair gives no interval. Allow more {--launches} or a higher {--max-time}.")
+    if high is None:
+        return message(
+            "L95 needs {least} requests on each side. Allow more {--requests} or a higher {--max-time}.",
+            least=math.ceil(LEAST_FOR_UPPER_END),
+        )
     if needed:
         return message(
-            "About {more} more {pairs} would settle it: compare them again with a higher {--max-time}, or with more "
-            "{--launches} if you gave that.",
-            more=needed - pairs,
-            pairs="pair" if needed - pairs == 1 else "pairs",
+            "More pairs may settle it. Compare them again with {--launches} {count}, and no {--max-time}.",
+            count=math.ceil(_MARGIN_OF_ADVICE * needed),
         )
     too_near = "The change is too near the limit for this much noise."
-    if key != "p95":
+    median_passes = (judgement.ratios["p50"].interval[1] or math.inf) <= judgement.limits["p50"]
+    if key != "p95" or not median_passes:
         return too_near
     return message("{too_near} Try {--stat} p50, which decides sooner but can pass a worse tail.", too_near=too_near)
 

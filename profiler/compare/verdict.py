@@ -1,7 +1,7 @@
 """Whether NEW's latency or memory is shown to be worse than OLD's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
@@ -9,7 +9,7 @@ from vlaprof.profiler.compare.comparability import took_turns
 from vlaprof.profiler.compare.ratio import Ratio, paired_ratio, unpaired_ratio
 from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.record import Record
-from vlaprof.profiler.record.statistics import percentile
+from vlaprof.profiler.record.statistics import LEAST_FOR_UPPER_END, percentile
 from vlaprof.profiler.spec.rules import Rules
 
 Verdict = Literal["regression", "no_regression", "cannot_tell"]
@@ -70,7 +70,11 @@ def _paired_latency_ratios(old: Samples, new: Samples) -> dict[str, Ratio]:
         # Requests for the same observation were neighbours in time, so their own ratio cancels more of the host.
         median_ratios.append(median(new_ms / old_ms for old_ms, new_ms in zip(before, after, strict=False)))
     of_the_records = percentile(new.request_ms, 95) / percentile(old.request_ms, 95)
-    return {"p95": paired_ratio(p95_ratios).stated_as(of_the_records), "p50": paired_ratio(median_ratios)}
+    p95 = paired_ratio(p95_ratios).stated_as(of_the_records)
+    if len(new.request_ms) < LEAST_FOR_UPPER_END:
+        # So few requests may all have missed NEW's tail, however well the pairs agree.
+        p95 = replace(p95, interval=(p95.interval[0], None))
+    return {"p95": p95, "p50": paired_ratio(median_ratios)}
 
 
 def _have_comparable_memory(old: Record, new: Record) -> bool:

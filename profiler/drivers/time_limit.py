@@ -18,6 +18,8 @@ from vlaprof.profiler.record.schema import TimeUp
 _LEAST_WRITING_S, _MOST_WRITING_S = 1.0, 3.0
 _MARGIN_OF_A_ROUND = 1.15
 """Under the user's limit, a round that overruns is lost."""
+_STUCK_FACTOR = 20
+_LEAST_STUCK_MS = 5000
 _REQUESTS_OF_A_SHORT_RUN = 40
 """With the probes and the warm-up."""
 
@@ -96,6 +98,13 @@ class TimeLimit:
     def too_short(self, launches: Sequence[LaunchResult]) -> InputError:
         """For a run that finished no launch. These are what it had begun."""
         assert self.given_s
+        for launch in launches:
+            slowest_ms = max((sample.sent.sample.request_ms for sample in launch.timed), default=math.inf)
+            if (launch.cut_request_ms or 0) > max(_STUCK_FACTOR * slowest_ms, _LEAST_STUCK_MS):
+                return InputError(
+                    f"The time limit of {self.given_s:g} s is over, and the policy may be stuck: {_how_far(launches)}. "
+                    f"The slowest before it took {slowest_ms:,.0f} ms. The log may show where it was."
+                )
         advice_s = 2 * self.given_s
         for launch in launches:
             latest_ms = [*launch.readings.warmup_ms, *(sample.sent.sample.request_ms for sample in launch.timed)][-3:]

@@ -157,14 +157,17 @@ class OwnServer(Server):
     ) -> tuple[Breakdown, bytes | None]:
         return break_down(self.connection, sender, request_s, median_ms, self.target.is_gpu, redactor)
 
+    def log_where_it_is(self) -> None:
+        # On this signal, the server writes the stack of each of its threads to the log.
+        self.child.process.send_signal(signal.SIGUSR1)
+        time.sleep(0.2)
+
     def explain(self, error: PolicyError, has_answered: bool) -> PolicyError:
         """Adds what only the process can tell: how it ended, or where it hangs."""
         if isinstance(error, ConnectionLostError):
             return self.child.exit_error("The policy's process", wait_s=3) or error
         if isinstance(error, NoReplyError):
-            # On this signal, the server writes the stack of each of its threads to the log.
-            self.child.process.send_signal(signal.SIGUSR1)
-            time.sleep(0.2)
+            self.log_where_it_is()
             return PolicyError(
                 message(
                     "{cause} The log shows where it was. If it is only slow, raise {timeout}.",

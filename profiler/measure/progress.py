@@ -28,10 +28,10 @@ class Step(Model):
         text = self.text
         if self.total:
             text += f": {self.done} of {self.total}"
-        if self.so_far:
-            text += f" ({self.so_far})"
         if self.left_s is not None:
             text += f", {'up to' if self.left_is_the_most else 'about'} {duration(self.left_s)} left"
+        if self.so_far:
+            text += f" ({self.so_far})"
         return text
 
 

@@ -73,6 +73,9 @@ class Server(ABC):
     def explain(self, error: PolicyError, has_answered: bool) -> PolicyError:
         """Adds what only the process can tell, such as how it ended. `has_answered` is false until its first reply."""
 
+    def log_where_it_is(self) -> None:
+        return
+
     def release_cache(self) -> None:
         return
 

@@ -209,6 +209,10 @@ class Session:
         watch = self._preparation.watch
         try:
             yield
+        except OutOfTime:
+            if self._timing and self._timing.waited_ms() is not None:
+                self.server.log_where_it_is()
+            raise
         except PolicyError as error:
             # A timeout goes on running while we are stopped, and a server may drop a client that is silent.
             self._stops.raise_if_stopped()

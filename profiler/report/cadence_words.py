@@ -47,7 +47,7 @@ def describe_cadence(record: Record) -> Iterator[str]:
     sentences = [f"At {verdicts.control_hz:g} Hz, {_both_answers(verdicts, cadence)}."]
     if slowest_ms is None:
         sentences.append(
-            f"L95 is at least {number(fastest_ms)} ms, and an upper bound takes {LEAST_FOR_UPPER_END} requests."
+            f"L95 is at least {number(fastest_ms)} ms, and an upper bound takes {math.ceil(LEAST_FOR_UPPER_END)} requests."
         )
     else:
         basis = "request" if slowest_ms == max(request_ms) else "plausible L95"

@@ -110,7 +110,8 @@ def _describe_sides(comparison: Comparison) -> str:
 
 
 def _describe_side(side: Side) -> str:
-    return f"{side.label}, with {side.requests} requests in {count_of(side.launches, 'launch', 'launches')}"
+    launches = count_of(side.launches, "launch", "launches")
+    return f"{side.label}, with {count_of(side.requests, 'request')} in {launches}"
 
 
 def describe_actions(actions: ActionDifference) -> str:

@@ -49,3 +49,8 @@ def test_an_ab_goes_past_its_default_time_for_what_looks_worse_and_seldom_for_no
 
 def test_an_ab_uses_the_time_that_it_is_given():
     assert (fake_ab(1, 1)[0], fake_ab(1, 1, max_time=400)[0]) == ("cannot_tell", "no_regression")
+
+
+@pytest.mark.parametrize(("requests", "verdict"), [(20, "cannot_tell"), (24, "no_regression")])
+def test_too_few_requests_to_have_met_the_tail_do_not_pass_l95(requests, verdict):
+    assert fake_ab(0, 0.3, launches=3, requests=requests)[0] == verdict

@@ -11,7 +11,7 @@ import pytest
 
 from tests.fakes.client import FakeClock
 from tests.fakes.server import fake_deployment, fake_run
-from tests.support import QUICK, write_policy
+from tests.support import QUICK, vlaprof_process, write_policy
 from vlaprof.common.errors import InputError
 from vlaprof.profiler.drivers.ab import run_pairs
 from vlaprof.profiler.drivers.run import run_launches
@@ -226,3 +226,11 @@ def test_launches_that_plainly_disagree_are_warned_of(levels_ms):
 def test_a_shell_that_replaces_itself_with_the_command_uses_none_of_its_time():
     command = [sys.executable, "-m", "vlaprof", "run", write_policy(), *map(str, QUICK), "--max-time", "14"]
     assert subprocess.run(["bash", "-c", 'sleep 13; exec "$@"', "-", *command], check=False).returncode == 0
+
+
+@pytest.mark.slow
+def test_a_request_that_hangs_until_the_limit_is_named_and_leaves_its_place_in_the_log():
+    policy = write_policy(infer="time.sleep(300 if self.calls == 60 else 0.002)\nreturn np.random.randn(8, 7)")
+    result = vlaprof_process("run", policy, "--device", "cpu", "--requests", 100, "--max-time", 30)
+    assert result.code == 2 and "may be stuck" in result.text
+    assert "in infer" in next(Path("records").glob("*.log")).read_text()
