@@ -46,9 +46,8 @@ def describe_cadence(record: Record) -> Iterator[str]:
     cadence = cadence_at(protocol, verdicts.control_hz, slowest_ms or max(request_ms), fmean(request_ms))
     sentences = [f"At {verdicts.control_hz:g} Hz, {_both_answers(verdicts, cadence)}."]
     if slowest_ms is None:
-        sentences.append(
-            f"L95 is at least {number(fastest_ms)} ms, and an upper bound takes {math.ceil(LEAST_FOR_UPPER_END)} requests."
-        )
+        least = math.ceil(LEAST_FOR_UPPER_END)
+        sentences.append(f"L95 is at least {number(fastest_ms)} ms, and an upper bound takes {least} requests.")
     else:
         basis = "request" if slowest_ms == max(request_ms) else "plausible L95"
         ticks = count_of(cadence.delay_ticks, "control tick")

@@ -151,7 +151,7 @@ def test_an_ab_whose_side_slows_after_the_plan_ends_in_time():
 
 def test_progress_has_one_time_and_the_running_figures():
     unlimited = [str(step) for step in steps_of(steady(5000)) if step.so_far]
-    assert "(median 5,000 ms, slowest 5,000 ms), about" in unlimited[0] and unlimited[0].count("left") == 1
+    assert "min left (median 5,000 ms, slowest 5,000 ms)" in unlimited[0] and unlimited[0].count("left") == 1
     limited = [step.left_s for step in steps_of(steady(5000), max_time=200) if step.left_s is not None]
     assert limited == sorted(limited, reverse=True) and limited[0] < 200
 
