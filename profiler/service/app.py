@@ -101,7 +101,7 @@ def create_app(catalogue: Catalogue, jobs: JobQueue, access: Access) -> FastAPI:
 def _describe_field(key: str) -> str:
     if key in ALL_SETTINGS:
         return ALL_SETTINGS[key].help_text(as_key)
-    return JobRequest.field_descriptions()[key]
+    return str(JobRequest.model_fields[key].description)
 
 
 def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:

@@ -53,7 +53,7 @@ def test_a_sweep_says_when_the_actions_were_compared_over_a_part_of_the_chunk():
 
 
 def test_a_sweeps_page_sets_keys_as_code_and_keeps_names_as_text(monkeypatch):
-    monkeypatch.setattr(page, "_MOST_RECORDS_IN_FULL", 0)
+    monkeypatch.setattr(page, "MOST_RECORDS_WITH_CHARTS", 0)
     monkeypatch.setattr(page, "plots", lambda *_: [])
     shown = page.render_page(*judged("variants: {a: , <i>b: }\n", taking(10), taking(10)))
     assert "set <code>max_action_error</code>" in shown

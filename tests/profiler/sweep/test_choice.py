@@ -28,7 +28,7 @@ LIMITED = TWO + "reference: a\nmax_action_error: 0.1\nmax_p95_ms: 99\n"
 
 @pytest.fixture(autouse=True)
 def without_the_charts_of_each_record(monkeypatch):
-    monkeypatch.setattr("vlaprof.profiler.sweep.page._MOST_RECORDS_IN_FULL", 0)
+    monkeypatch.setattr("vlaprof.profiler.sweep.page.MOST_RECORDS_WITH_CHARTS", 0)
 
 
 def sweep_of(text):

@@ -77,9 +77,9 @@ if self.steps == 4: actions += 0.001""")
     assert percentile(old.samples.request_ms, 50) / percentile(new.samples.request_ms, 50) == pytest.approx(
         result["speedup"]
     )
-    # The policy has no torch, and the server's refusal of a speed-up is enough to give that one up.
-    for name in ("malloc", "channels_last", "bf16", "compile"):
-        assert sum(f"speed-up {name} cannot" in trial["reason"] for trial in result["trials"]) == 1
+    # The policy has no torch, and the server's refusal of a speed-up is enough to give up all that need it.
+    refusals = [trial["reason"] for trial in result["trials"] if "cannot" in trial["reason"]]
+    assert len(refusals) == 2 and sum("speed-up malloc cannot" in reason for reason in refusals) == 1
     assert "as fast with 4 steps" in Path(result["report_file"]).read_text()
     assert_no_server_is_left()
 
