@@ -11,6 +11,7 @@ from vlaprof.profiler.report import terminal
 from vlaprof.profiler.report.markdown import markdown_text
 from vlaprof.profiler.report.phrases import count_of
 
+_STARTS_OF_STACK_LINES = ("Traceback (most", "Thread 0x", "Current thread 0x", "  ")
 _MOST_OUTPUT_LINES = 6
 
 
@@ -71,7 +72,7 @@ def _say_error(text: str) -> None:
 
 def _show_last_output(ending: Ending) -> None:
     """A traceback is left to the log, since the error has its cause and its place."""
-    lines = [line for line in ending.last_output if not line.startswith(("Traceback (most", "  "))]
+    lines = [line for line in ending.last_output if not line.startswith(_STARTS_OF_STACK_LINES)]
     if lines:
         terminal.say("The policy's last output:", stderr=True)
     for line in lines[-_MOST_OUTPUT_LINES:]:

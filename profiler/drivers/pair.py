@@ -10,7 +10,7 @@ from vlaprof.profiler.compare.comparability import describe_difference, differen
 from vlaprof.profiler.drivers.turns import Player, take_turns
 from vlaprof.profiler.measure.allowance import Allowance
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
-from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StoppedError
+from vlaprof.profiler.measure.processes.stops import again_if_stopped
 from vlaprof.profiler.measure.progress import Progress
 from vlaprof.profiler.measure.session import Session, measure_launch
 from vlaprof.profiler.record.absences import Absence
@@ -69,7 +69,7 @@ def measure_pair(old: Contender, new: Contender, may_fit_together: bool, rules: 
     # The sides swap places from one pair to the next, in case being first matters.
     first, second = (new, old) if len(old.earlier) % 2 else (old, new)
     if may_fit_together:
-        pair = _together(first, second, rules, progress)
+        pair = again_if_stopped(lambda: _together(first, second, rules, progress), progress.note)
         if isinstance(pair.error, OutOfMemoryError):
             progress.note("The two do not fit the device together, so whole launches take turns instead.")
         elif pair.second_failed_to_start:
@@ -82,15 +82,6 @@ def measure_pair(old: Contender, new: Contender, may_fit_together: bool, rules: 
 
 
 def _together(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
-    for _ in range(MOST_TRIES - 1):
-        pair = _together_once(first, second, rules, progress)
-        if not isinstance(pair.error, StoppedError):
-            return pair
-        progress.note(MEASURING_AGAIN)
-    return _together_once(first, second, rules, progress)
-
-
-def _together_once(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
     allowance = first.outlook.allowance
     for_the_first = replace(allowance, sides_to_start=2) if allowance else None
     sessions = {first.label: Session(first.subject, first.request(progress, for_the_first))}
@@ -102,7 +93,7 @@ def _together_once(first: Contender, second: Contender, rules: Rules, progress: 
             if _share_a_device(first, second) and not one.server.second_server_fits(first_plan.load_bytes or 0):
                 raise OutOfMemoryError("The device has no room for a second server.")
             one.server.rest()
-            for_the_second = replace(allowance, other_request_s=first_plan.request_s) if allowance else None
+            for_the_second = _allowance_beside(one.so_far(), first, second)
             request = second.request(progress, for_the_second, first_plan.requests)
             sessions[second.label] = Session(second.subject, replace(request, other_side=one.so_far()))
             with closing(sessions[second.label]) as other:
@@ -123,6 +114,20 @@ def _together_once(first: Contender, second: Contender, rules: Rules, progress: 
     if _share_a_device(first, second):
         launches[first.label] = _without_the_other_sides_arrival(launches[first.label])
     return Pair(launches, together=True)
+
+
+def _allowance_beside(prepared: LaunchResult, first: Contender, second: Contender) -> Allowance | None:
+    """The second side's. The first has shown its speed, and whether the driver knows its memory by process."""
+    allowance = first.outlook.allowance
+    if allowance is None:
+        return None
+    assert prepared.plan
+    load_memory = prepared.readings.load_memory
+    is_known_by_process = load_memory is not None and load_memory.method == "nvml_process"
+    may_be_mixed = _share_a_device(first, second) and _may_hold_the_other_sides_memory(load_memory, first.subject)
+    return replace(
+        allowance, other_request_s=prepared.plan.request_s, repeats_each_alone=may_be_mixed and not is_known_by_process
+    )
 
 
 def _one_after_the_other(first: Contender, second: Contender, rules: Rules, progress: Progress) -> Pair:
@@ -148,7 +153,7 @@ def _with_memory_of_each_alone(pair: Pair, sides: tuple[Contender, Contender], p
     error = pair.error
     for side in sides:
         in_turns = launches.get(side.label)
-        if in_turns is None or not _may_hold_the_other_sides_memory(in_turns, side.subject):
+        if in_turns is None or not _may_hold_the_other_sides_memory(in_turns.readings.memory, side.subject):
             continue
         launches[side.label] = _without_memory(in_turns)
         if error is None:
@@ -161,8 +166,7 @@ def _with_memory_of_each_alone(pair: Pair, sides: tuple[Contender, Contender], p
     return Pair(launches, together=True, error=error)
 
 
-def _may_hold_the_other_sides_memory(launch: LaunchResult, subject: Subject) -> bool:
-    memory = launch.readings.memory
+def _may_hold_the_other_sides_memory(memory: MemorySpan | None, subject: Subject) -> bool:
     target = subject.deployment.target
     if not target.is_gpu or memory is None or memory.driver is None:
         return False

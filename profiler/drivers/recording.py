@@ -10,6 +10,7 @@ from vlaprof.common.errors import CheckError, InputError, PolicyError, VlaprofEr
 from vlaprof.common.messages import Message, as_flag, joined
 from vlaprof.loadgen.sender import Clock
 from vlaprof.profiler.drivers.ending import Ending, Fault
+from vlaprof.profiler.drivers.time_limit import NoAnswerInTimeError
 from vlaprof.profiler.measure.breakdown import at_the_timed_speed, completed
 from vlaprof.profiler.measure.evidence import Heading, Measurement, gather_evidence
 from vlaprof.profiler.measure.launch import LaunchResult, Subject
@@ -31,7 +32,8 @@ from vlaprof.protocols.breakdown import Breakdown
 
 def raise_if_a_refusal(error: BaseException, launches: Sequence[LaunchResult]) -> None:
     """Bad input leaves no record, unless it shows only after something has been timed."""
-    if isinstance(error, InputError) and not any(launch.timed for launch in launches):
+    is_bad_input = isinstance(error, InputError) and not isinstance(error, NoAnswerInTimeError)
+    if is_bad_input and not any(launch.timed for launch in launches):
         raise error
 
 

@@ -24,6 +24,10 @@ _REQUESTS_OF_A_SHORT_RUN = 40
 """With the probes and the warm-up."""
 
 
+class NoAnswerInTimeError(InputError):
+    """The limit was too short, or else the policy hangs. Only its log can tell which, so that is kept."""
+
+
 @dataclass(frozen=True)
 class TimeLimit:
     clock: Clock
@@ -110,15 +114,16 @@ class TimeLimit:
             latest_ms = [*launch.readings.warmup_ms, *(sample.sent.sample.request_ms for sample in launch.timed)][-3:]
             if latest_ms:
                 advice_s = max(advice_s, self.given_s + _REQUESTS_OF_A_SHORT_RUN * median(latest_ms) / 1e3)
-        return InputError(
-            message(
-                "The time limit of {limit:g} s was too short: {how_far}. Try {--max-time} {advice} or more, or leave "
-                "it out.",
-                limit=self.given_s,
-                how_far=_how_far(launches),
-                advice=math.ceil(max(advice_s, 10)),
-            )
+        text = message(
+            "The time limit of {limit:g} s was too short: {how_far}. Try {--max-time} {advice} or more, or leave "
+            "it out.",
+            limit=self.given_s,
+            how_far=_how_far(launches),
+            advice=math.ceil(max(advice_s, 10)),
         )
+        if any(launch.readings.first_request_ms is None for launch in launches):
+            return NoAnswerInTimeError(message("{text} If the policy hangs, the log shows where.", text=text))
+        return InputError(text)
 
 
 def _how_far(launches: Sequence[LaunchResult]) -> str:

@@ -38,6 +38,8 @@ class Allowance:
     """In a pair, the first side must leave time for the second."""
     other_request_s: float | None = None
     """Of the side that this one takes turns with, once that is known."""
+    repeats_each_alone: bool = False
+    """Whether both sides of a pair will be launched once more, for their memory."""
 
     def left_s(self) -> float:
         return self.ends_s - self.clock.now_s()
@@ -75,8 +77,12 @@ class Allowance:
 
     def _requests_in_each(self, launches: int, costs: Costs) -> int:
         starts_to_come = self.sides_to_start - 1 + self._sides * (launches - 1)
-        timing_s = _PLANNED_SHARE * self.left_s() - starts_to_come * costs.startup_s - self._sides * costs.once_s
         request_s = costs.request_s
         if self._sides == 2:
-            request_s = _COST_OF_TURNS * (request_s + (self.other_request_s or request_s))
+            of_both_s = request_s + (self.other_request_s or request_s)
+            request_s = _COST_OF_TURNS * of_both_s
+            if self.repeats_each_alone:
+                starts_to_come += 2 * launches
+                request_s += of_both_s
+        timing_s = _PLANNED_SHARE * self.left_s() - starts_to_come * costs.startup_s - self._sides * costs.once_s
         return math.floor(timing_s / launches / request_s)

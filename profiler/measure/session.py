@@ -18,7 +18,7 @@ from vlaprof.profiler.measure.finishing import (
 from vlaprof.profiler.measure.launch import LaunchRequest, LaunchResult, Plan, Setup, Subject
 from vlaprof.profiler.measure.preparing import Preparation, Prepared
 from vlaprof.profiler.measure.processes.file_watch import FileWatch, PrivilegesDeniedError, WatchInTheWayError
-from vlaprof.profiler.measure.processes.stops import MEASURING_AGAIN, MOST_TRIES, StopDetector, StoppedError
+from vlaprof.profiler.measure.processes.stops import StopDetector, again_if_stopped
 from vlaprof.profiler.measure.server import Server
 from vlaprof.profiler.measure.sources.source import TimedSample
 from vlaprof.profiler.measure.timing import Timing
@@ -30,12 +30,7 @@ def measure_launch(
     subject: Subject, request: LaunchRequest, check_the_plan: Callable[[Plan], None] = lambda _: None
 ) -> LaunchResult:
     """A whole session, and a fresh one if we were stopped in it. It raises nothing: the result has any error."""
-    for _ in range(MOST_TRIES - 1):
-        result = _measure_once(subject, request, check_the_plan)
-        if not isinstance(result.error, StoppedError):
-            return result
-        request.progress.note(MEASURING_AGAIN)
-    return _measure_once(subject, request, check_the_plan)
+    return again_if_stopped(lambda: _measure_once(subject, request, check_the_plan), request.progress.note)
 
 
 def _measure_once(subject: Subject, request: LaunchRequest, check_the_plan: Callable[[Plan], None]) -> LaunchResult:
@@ -210,7 +205,8 @@ class Session:
         try:
             yield
         except OutOfTime:
-            if self._timing and self._timing.waited_ms() is not None:
+            has_never_answered = not self._preparation.untimed
+            if has_never_answered or (self._timing and self._timing.waited_ms() is not None):
                 self.server.log_where_it_is()
             raise
         except PolicyError as error:

@@ -338,6 +338,9 @@ class Evidence(Model):
     time_up: TimeUp | None = None
     samples: Samples
 
+    def lost_requests_to_the_time_limit(self) -> bool:
+        return self.time_up is not None or any(launch.shortened for launch in self.samples.launches)
+
     @model_validator(mode="after")
     def _check_the_parts_fit(self) -> "Evidence":
         samples = self.samples

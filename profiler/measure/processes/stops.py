@@ -5,6 +5,8 @@ SIGSTOP cannot be caught, but every stop ends with a SIGCONT, which can.
 
 import signal
 import threading
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 from vlaprof.common.errors import InputError
 
@@ -21,6 +23,24 @@ class StoppedError(InputError):
             f"vlaprof was stopped and continued (as by Ctrl-Z or SIGSTOP) in each of {MOST_TRIES} tries at a launch, "
             "so its times would not be the policy's. Measure again, and let it run without a pause."
         )
+
+
+class _Try(Protocol):
+    @property
+    def error(self) -> BaseException | None: ...
+
+
+Result = TypeVar("Result", bound=_Try)
+
+
+def again_if_stopped(measure: Callable[[], Result], note: Callable[[str], None]) -> Result:
+    """The first result that no stop has spoilt, or else that of the last try."""
+    for _ in range(MOST_TRIES - 1):
+        result = measure()
+        if not isinstance(result.error, StoppedError):
+            return result
+        note(MEASURING_AGAIN)
+    return measure()
 
 
 class StopDetector:

@@ -127,6 +127,12 @@ def test_a_first_launch_that_is_cut_gives_no_latency():
     assert (record.status, record.summary.latency_p95_ms) == ("incomplete", None) and "too short" in record.fault
 
 
+def test_what_the_limit_cost_is_not_blamed_on_the_number_of_requests():
+    record, _ = fake_run(steady(500), max_time=30)
+    for figure in ("d_score", "latency_p95_interval_ms"):
+        assert "--max-time" in record.summary.missing[figure] and "--requests" not in record.summary.missing[figure]
+
+
 def test_a_run_that_timed_nothing_says_what_would_do():
     with pytest.raises(InputError, match=r"too short: nothing had been timed.*--max-time 90 "):
         fake_run(lambda: cut_at(2, before_ms=2000), max_time=10)
@@ -188,9 +194,10 @@ def test_only_a_common_drift_or_a_lone_launch_is_warned_of(latencies, warned):
 @pytest.mark.slow
 def test_the_command_cuts_a_load_that_hangs(tmp_path):
     (tmp_path / "policy.py").write_text("import time\ntime.sleep(600)\n")
-    command = [sys.executable, "-m", "vlaprof", "run", "policy.py", "--device", "cpu", "--max-time", "4", "--json"]
+    command = [sys.executable, "-m", "vlaprof", "run", "policy.py", "--device", "cpu", "--max-time", "12", "--json"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
     assert ended.returncode == 2 and "too short" in ended.stdout + ended.stderr
+    assert 'policy.py", line 2' in next((tmp_path / "records").glob("*.log")).read_text()
 
 
 def test_a_limit_that_ends_while_the_server_stops_keeps_the_launch():
