@@ -59,11 +59,12 @@ def open_recording(
     # The speed-ups leave a policy's noise as it is, and other steps may not.
     shares_noise = order.search is not None and not order.search.try_steps
     subject = Subject(spec, deployment, inventory, declared_weights, log.stream, redactor, clock, label, shares_noise)
+    recording = Recording(subject, heading, slot, log)
     try:
-        yield Recording(subject, heading, slot, log)
+        yield recording
     except BaseException as error:
         with signals_held():
-            log.close()
+            recording.abandon()
             if isinstance(error, InputError | KeyboardInterrupt) and not slot.record_path.exists():
                 slot.give_up()
         raise
@@ -95,7 +96,7 @@ class Recording:
 
     def abandon(self) -> None:
         """Keeps the log, and writes no record."""
-        self._log.close()
+        self._close_the_log(error=None)
 
     def draft(self, measured: Measurement) -> Record:
         """What the record would be if the run ended here, for a driver to decide by. Nothing is written."""
@@ -131,6 +132,7 @@ class Recording:
         return path, joined(problems) if problems else None
 
     def _close_the_log(self, error: BaseException | None) -> tuple[str, ...]:
+        self.subject.deployment.spares.stop()
         if error and not isinstance(error, VlaprofError | KeyboardInterrupt):
             with suppress(OSError):
                 self._log.stream.write(printable("".join(traceback.format_exception(error))).encode())

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -30,6 +31,7 @@ from vlaprof.profiler.measure.processes.interpreter import find_interpreter
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of, timeout_setting
 from vlaprof.profiler.measure.sources.observations import check_the_data, inputs_of_the_data
+from vlaprof.profiler.measure.spares import ServerProcess, Spares
 from vlaprof.profiler.spec.run import Spec
 from vlaprof.protocols import control
 from vlaprof.protocols.breakdown import Breakdown
@@ -74,6 +76,7 @@ def own_deployment(spec: Spec, pickled_policy: str | None) -> Iterator[Deploymen
         policy = plan.policy.describe()
         if plan.protocol.layout is not None and spec.protocol not in preset_names():
             policy = policy.changed(warnings=[_UNUSED_LAYOUT])
+        spares = Spares(lambda log, watch: _start_the_process(plan, target, listen("127.0.0.1", 0), log, watch))
         yield Deployment(
             policy=policy,
             default_name=plan.policy.default_name,
@@ -81,7 +84,8 @@ def own_deployment(spec: Spec, pickled_policy: str | None) -> Iterator[Deploymen
             checkpoints=[Path(path) for path in plan.policy.source.checkpoints],
             protocol=plan.protocol,
             target=target,
-            start=lambda log, watch: start_server(plan, target, listen("127.0.0.1", 0), log, watch),
+            start=partial(_start_a_launch, plan, target, spares),
+            spares=spares,
         )
 
 
@@ -192,6 +196,15 @@ def _make_demo_weights(plan: ServerPlan) -> None:
         child.stop()
 
 
+def _start_a_launch(
+    plan: ServerPlan, target: Target, spares: Spares, log: IO[bytes], watch: FileWatch
+) -> AbstractContextManager[OwnServer]:
+    spare = spares.take(watch)
+    if spare:
+        return _serving(spare, plan, target, probe_for(target, watch), measured=True)
+    return start_server(plan, target, listen("127.0.0.1", 0), log, watch)
+
+
 @contextmanager
 def start_server(
     plan: ServerPlan,
@@ -203,27 +216,29 @@ def start_server(
     monitoring: control.Monitoring | None = None,
 ) -> Iterator[OwnServer]:
     """With a log the server is one to be measured. Without, it is only hosted, and prints to our terminal."""
+    probe = MemoryProbe() if log is None else probe_for(target, watch)
+    process = _start_the_process(plan, target, listener, log, watch, monitoring)
+    with _serving(process, plan, target, probe, log is not None, api, monitoring) as server:
+        yield server
+
+
+def _start_the_process(
+    plan: ServerPlan,
+    target: Target,
+    listener: socket.socket,
+    log: IO[bytes] | None,
+    watch: FileWatch | None,
+    monitoring: control.Monitoring | None = None,
+) -> ServerProcess:
     source = plan.policy.source
     # Opened here, so that the server is not seen to load it as weights.
     object_fd = os.open(str(source.path), os.O_RDONLY) if source.kind == "object" else None
-    passed_fds = [listener.fileno()]
+    listen_fd = listener.fileno()
+    passed_fds = [listen_fd]
     if object_fd is not None:
         passed_fds.append(object_fd)
     if monitoring and monitoring.device_memory_fd is not None:
         passed_fds.append(monitoring.device_memory_fd)
-    spec = control.ServerSpec(
-        monitoring=monitoring or control.Monitoring(),
-        object_fd=object_fd,
-        source=source,
-        device="cuda:0" if target.is_gpu else "cpu",
-        protocol=plan.protocol,
-        default_inputs=plan.default_inputs,
-        tuning=plan.tuning,
-        api=api,
-        listen_fd=listener.fileno(),
-        measured=log is not None,
-    )
-    probe = MemoryProbe() if log is None else probe_for(target, watch)
     # Closed here at once, so that a dead server refuses connections and does not leave them waiting.
     with listener:
         url = url_of(listener)
@@ -238,7 +253,34 @@ def start_server(
         )
     if object_fd is not None:
         os.close(object_fd)
-    server = OwnServer(plan, target, child, url, probe)
+    return ServerProcess(child, url, listen_fd, object_fd)
+
+
+@contextmanager
+def _serving(
+    process: ServerProcess,
+    plan: ServerPlan,
+    target: Target,
+    probe: MemoryProbe,
+    measured: bool,
+    api: control.ServedApi = "kserve",
+    monitoring: control.Monitoring | None = None,
+) -> Iterator[OwnServer]:
+    """Tells the process what to serve, and stops it at the end."""
+    child = process.child
+    spec = control.ServerSpec(
+        monitoring=monitoring or control.Monitoring(),
+        object_fd=process.object_fd,
+        source=plan.policy.source,
+        device="cuda:0" if target.is_gpu else "cpu",
+        protocol=plan.protocol,
+        default_inputs=plan.default_inputs,
+        tuning=plan.tuning,
+        api=api,
+        listen_fd=process.listen_fd,
+        measured=measured,
+    )
+    server = OwnServer(plan, target, child, process.url, probe)
     try:
         probe.watch(child.process.pid)
         assert child.process.stdin

@@ -20,6 +20,7 @@ from vlaprof.profiler.measure.sources.route import open_route
 from vlaprof.profiler.measure.sources.source import Source
 from vlaprof.profiler.measure.sources.traffic import choose_traffic, refuse_a_shared_queue, warmup_rate_hz
 from vlaprof.profiler.measure.warmup import (
+    REQUESTS_AFTER_RELEASE,
     choose_requests,
     fit_into_the_time,
     meet_every_instruction,
@@ -30,7 +31,8 @@ from vlaprof.profiler.measure.warmup import (
 from vlaprof.profiler.record.readings import Launch
 from vlaprof.protocols.control import resolve
 
-_REQUESTS_AFTER_RELEASE = 3
+_MOST_SPARES = 2
+_LOAD_THAT_HIDES_A_SPARE_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -99,13 +101,29 @@ class Preparation:
     def _wait_until_loaded(self) -> Greeting:
         server, progress = self.server, self._request.progress
         progress.phase("Loading the policy" if server.is_ours else "Waiting for the server")
-        greeting = server.wait_until_ready(self._subject.spec.startup_timeout, progress.advance)
+        spares = self._subject.deployment.spares
+        spares.top_up(self._spares_worth_starting(), self._subject.log)
+        try:
+            greeting = server.wait_until_ready(self._subject.spec.startup_timeout, progress.advance)
+        finally:
+            spares.pause()
         if self._request.first is None:
             for notice in server.notices:
                 progress.note(notice)
         self.readings = self.readings.changed(load_s=server.load_s)
         self.setup = setups.with_description(self.setup, greeting.description, server.runtime())
         return greeting
+
+    def _spares_worth_starting(self) -> int:
+        if not self.watch.is_watching or self.setup.host.usable_cores < 2:
+            return 0
+        if self._request.launches_to_come:
+            return min(self._request.launches_to_come, _MOST_SPARES)
+        first = self._request.first
+        if first and (first.readings.load_s or 0) >= _LOAD_THAT_HIDES_A_SPARE_S:
+            # It costs no time, and the run may turn out to need another launch.
+            return 1
+        return 0
 
     def _connect(self, greeting: Greeting) -> tuple[Observations, Sender]:
         asked = self._subject.deployment.protocol
@@ -173,7 +191,7 @@ class Preparation:
         self.readings = self.readings.changed(load_memory=server.probe.end_span(server.runtime()))
         # This drops the blocks that were cached while loading and autotuning.
         server.release_cache()
-        for _ in range(min(_REQUESTS_AFTER_RELEASE, self.setup.protocol.warmup)):
+        for _ in range(min(REQUESTS_AFTER_RELEASE, self.setup.protocol.warmup)):
             sender.send_untimed()
         server.reset_peaks()
 

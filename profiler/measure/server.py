@@ -3,8 +3,8 @@
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -20,7 +20,8 @@ from vlaprof.profiler.measure.memory.gpu import GpuProbe
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.memory.resident import ResidentProbe
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
-from vlaprof.profiler.measure.processes.tree import process_tree
+from vlaprof.profiler.measure.processes.tree import process_tree, signal_each
+from vlaprof.profiler.measure.spares import Spares
 from vlaprof.profiler.record.readings import MemoryBasis
 from vlaprof.profiler.record.schema import Policy
 from vlaprof.profiler.spec.run import Spec
@@ -113,16 +114,11 @@ class Server(ABC):
         """Stops its processes, until `wake`."""
         self.probe.set_resting(True)
         self._resting = process_tree(self.pid) if self.pid else []
-        self._signal_the_resting(signal.SIGSTOP)
+        signal_each(self._resting, signal.SIGSTOP)
 
     def wake(self) -> None:
         self.probe.set_resting(False)
-        self._signal_the_resting(signal.SIGCONT)
-
-    def _signal_the_resting(self, number: signal.Signals) -> None:
-        for process in self._resting:
-            with suppress(psutil.Error):
-                process.send_signal(number)
+        signal_each(self._resting, signal.SIGCONT)
 
     def require_one_gpu(self, runtime: Runtime) -> None:
         others = self.probe.other_gpus_used()
@@ -155,6 +151,7 @@ class Deployment:
     """Given the log, and the watch to put on any process that it starts."""
     server_ids: frozenset[int] | None = frozenset()
     """Those of a server that is on the GPU already. None if it cannot be told from the GPU's other users."""
+    spares: Spares = field(default_factory=Spares)
 
 
 def protocol_of(spec: Spec) -> Protocol:

@@ -17,6 +17,8 @@ from vlaprof.profiler.record.readings import Shortened
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.protocols.protocol import Protocol
 
+REQUESTS_AFTER_RELEASE = 3
+"""The last of the warm-up, which follow the release of what loading had cached."""
 _LEAST_PERIODS = 20
 """A backlog takes some periods of each robot's schedule to show."""
 _LEAST_TO_SHOW_STEADINESS = 14
@@ -39,7 +41,8 @@ def warm_the_server_up(
     sent_before = len(sender.untimed)
     # The probes have warmed the server too, though they cannot show that it is steady.
     probes = sent_before - 1
-    least_requests = max(protocol.warmup - probes, min(protocol.warmup, _LEAST_TO_SHOW_STEADINESS))
+    still_owed = protocol.warmup - probes - REQUESTS_AFTER_RELEASE
+    least_requests = max(still_owed, min(protocol.warmup, _LEAST_TO_SHOW_STEADINESS))
     opens_before = watch.calls_seen
     timed_requests = (stated_requests(protocol, request) or LEAST_CHOSEN_REQUESTS) * (1 + request.launches_to_come)
 

@@ -103,6 +103,8 @@ class Surroundings(Model):
     """Of the whole GPU."""
     others_cpu_cores: float | None
     """What other processes and virtual machines took of the usable cores."""
+    server_cpu_s: NonNegativeFloat | None = None
+    """The CPU time of all the server's threads and processes."""
     untimed_requests: NonNegativeInt | None = None
     """Several robots send some before and after the timed ones, inside this span. Null if they were not counted."""
 

@@ -44,6 +44,7 @@ class SensorWatch:
         self._sensors: list[SensorReading] = []
         self._started_s = time.perf_counter()
         self._start_energy_j = gpu.energy_j() if gpu and not companion_pid else None
+        self._start_server_cpu_s = _cpu_s_of_tree(server_pid)
         self._start_others_cpu_s = self._read_others_cpu_s()
 
     def sample(self, after_requests: int) -> None:
@@ -61,6 +62,7 @@ class SensorWatch:
             sensors=self._sensors,
             energy_j=self._energy_used_j(span_s),
             others_cpu_cores=self._others_cpu_cores(span_s),
+            server_cpu_s=self._server_cpu_s(),
         )
 
     def _energy_used_j(self, span_s: float) -> float | None:
@@ -76,21 +78,28 @@ class SensorWatch:
             return None
         return max(0.0, self._read_others_cpu_s() - self._start_others_cpu_s) / span_s
 
+    def _server_cpu_s(self) -> float | None:
+        if not self._server_pid:
+            return None
+        return round(max(0.0, _cpu_s_of_tree(self._server_pid) - self._start_server_cpu_s), 3)
+
     def _read_others_cpu_s(self) -> float:
         """The time that our cores have spent on other processes, and lost to other virtual machines."""
-        busy_s = _usable_cores_busy_s()
-        for process in self._own_processes():
-            with suppress(psutil.Error):
-                times = process.cpu_times()
-                busy_s -= times.user + times.system + times.children_user + times.children_system
-        return busy_s
+        own_s = _cpu_s([psutil.Process()]) + _cpu_s_of_tree(self._server_pid) + _cpu_s_of_tree(self._companion_pid)
+        return _usable_cores_busy_s() - own_s
 
-    def _own_processes(self) -> list[psutil.Process]:
-        processes = [psutil.Process()]
-        for pid in (self._server_pid, self._companion_pid):
-            if pid:
-                processes += process_tree(pid)
-        return processes
+
+def _cpu_s_of_tree(pid: int | None) -> float:
+    return _cpu_s(process_tree(pid)) if pid else 0.0
+
+
+def _cpu_s(processes: list[psutil.Process]) -> float:
+    used_s = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            used_s += times.user + times.system + times.children_user + times.children_system
+    return used_s
 
 
 def _usable_cores_busy_s() -> float:

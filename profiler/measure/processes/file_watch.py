@@ -71,6 +71,7 @@ class FileWatch:
         self._complete = known.complete
         self._written_earlier = known.written
         self._opened_to_write: set[str] = set()
+        self._successor: FileWatch | None = None
 
     @property
     def is_watching(self) -> bool:
@@ -82,6 +83,13 @@ class FileWatch:
             # The load failed, so its list of files is not whole.
             return FileWatch(seen_earlier=OpenedFiles())
         return FileWatch(seen_earlier=self._seen())
+
+    def take_over_from(self, earlier: "FileWatch") -> None:
+        """For a process that was started early. What was written while it waited is not of its own making."""
+        self._files = earlier._files
+        self._complete = earlier._complete
+        self.denied_privileges = earlier.denied_privileges
+        earlier._successor = self
 
     def filter(self) -> tuple[int, str] | None:
         """The number of the seccomp call, and the program to give it in hexadecimal. None if nothing is watched."""
@@ -133,7 +141,8 @@ class FileWatch:
                 # Receiving or resuming fails if a signal has interrupted the caller meanwhile.
                 with suppress(FileNotFoundError, InterruptedError):
                     call = seccomp.receive(listener, self._call_numbers)
-                    self._note(call)
+                    watch = self._successor or self
+                    watch._note(call)
                     seccomp.resume(listener, call)
         finally:
             os.close(listener)

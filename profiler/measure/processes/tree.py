@@ -1,6 +1,8 @@
 """A process with its descendants."""
 
 import os
+import signal
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
@@ -24,3 +26,9 @@ def process_tree(pid: int) -> list[psutil.Process]:
         return []
     # We are a descendant ourselves if one script both serves a policy and starts vlaprof.
     return [process, *(child for child in descendants if child.pid != os.getpid())]
+
+
+def signal_each(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)

@@ -19,6 +19,7 @@ from vlaprof.profiler.record.absences import Absence
 from vlaprof.profiler.record.reasons import because
 
 _FOLDER = "made-by-servers"
+_CONTENTS_OF_CACHES = (Content.WEIGHTS, Content.UNKNOWN)
 
 
 class Caches:
@@ -65,7 +66,7 @@ def _made_now(opened: OpenedFiles, named_alone: Collection[FileId]) -> list[Path
         with suppress(OSError):
             if is_code(path) or is_downloaded(path) or identity(path.stat()) in named_alone:
                 continue
-            if has_tensor_format(read_head(path)) or content_of(path) not in (Content.WEIGHTS, Content.UNKNOWN):
+            if has_tensor_format(read_head(path)) or content_of(path) not in _CONTENTS_OF_CACHES:
                 continue
             if is_engine(path) or version(path.stat()) not in read_back:
                 made.append(path)
@@ -82,6 +83,8 @@ def _remember(cache: Path, originals: Sequence[Path]) -> None:
 def _sources_of(cache: Path) -> list[OpenedFile]:
     """Empty unless a server was seen to make this very file, from weights that are still as they were."""
     try:
+        if content_of(cache) not in _CONTENTS_OF_CACHES:
+            return []
         versions = json.loads(cache_entry(cache, _FOLDER).read_bytes())
         sources = [OpenedFile(Path(name), Path(name).stat()) for name in versions]
     except (OSError, ValueError):

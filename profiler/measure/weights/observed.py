@@ -165,13 +165,15 @@ def _checkpoint_around(path: Path, checkpoints: Sequence[Path]) -> Path | None:
 
 def _examine(file: OpenedFile, location: _Location) -> _Candidate:
     path = location.path
-    # If the file has changed or gone, only its name and the head that was kept can say what it held.
-    content = content_of(path, head=file.new_head or b"\0")
+    content = None
     is_unchanged = False
     with suppress(OSError):
         is_unchanged = version(path.stat()) == version(file.status)
         if is_unchanged:
             content = content_of(path)
+    if content is None:
+        # If the file has changed or gone, only its name and the head that was kept can say what it held.
+        content = content_of(path, head=file.new_head or b"\0")
     return _Candidate(
         path=path,
         size_bytes=file.status.st_size,
@@ -309,4 +311,5 @@ def _is_policy_source(path: Path) -> bool:
         return False
     if _is_software(path) or _COMPILER_CACHES.search(str(path)):
         return False
-    return not any(path.resolve().is_relative_to(folder) for folder in _OWN_FOLDERS)
+    real_path = path.resolve()
+    return not any(real_path.is_relative_to(folder) for folder in _OWN_FOLDERS)
