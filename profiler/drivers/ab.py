@@ -10,7 +10,7 @@ from vlaprof.profiler.compare.comparison import EXIT_CODES, compare
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.drivers.device import holding_the_device
 from vlaprof.profiler.drivers.ending import Ending
-from vlaprof.profiler.drivers.enough import DEFAULT_AB_TIME_S, has_enough_pairs
+from vlaprof.profiler.drivers.enough import LONGEST_AB_S, has_enough_pairs
 from vlaprof.profiler.drivers.pair import Outlook, Pair
 from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
 from vlaprof.profiler.drivers.recording import Recording, open_recording, raise_if_a_refusal
@@ -29,7 +29,7 @@ def run_pairs(
 ) -> Ending:
     """`order` is NEW's, and has OLD's as its baseline. OLD's deployment comes first."""
     assert order.baseline
-    limit = TimeLimit.of_a_command(clock, order.spec.max_time, DEFAULT_AB_TIME_S, spent_s)
+    limit = TimeLimit.of_a_command(clock, order.spec.max_time, LONGEST_AB_S, spent_s)
     of_both = order.secrets()
     with (
         open_recording(order.baseline, deployments[0], of_both, progress, clock, OLD) as old,
@@ -44,16 +44,16 @@ def run_pairs(
                 old_others = new_others = devices.enter_context(holding_the_device(old.subject, progress))
                 if deployments[0].target.device != deployments[1].target.device:
                     new_others = devices.enter_context(holding_the_device(new.subject, progress))
-                limit = limit.after_waiting(DEFAULT_AB_TIME_S)
+                limit = limit.after_waiting(LONGEST_AB_S)
                 while True:
                     began_s = clock.now_s()
                     pair = _measure_the_next(measured, old, new, order, limit, progress)
                     measured = measured.with_another(pair)
                     pair.raise_if_cut_short()
-                    has_time = limit.allows_another_round(began_s, sum(each.once_s for each in pair.launches.values()))
-                    if has_enough_pairs(old, new, measured, order.rules, has_time):
+                    pairs_that_fit = limit.rounds_that_fit(began_s, sum(each.once_s for each in pair.launches.values()))
+                    if has_enough_pairs(old, new, measured, order.rules, pairs_that_fit):
                         break
-                    if limit.given_s and not has_time:
+                    if limit.given_s and not pairs_that_fit:
                         time_up = {OLD: limit.time_up(), NEW: limit.time_up()}
                         break
         except OutOfTime:

@@ -1,5 +1,7 @@
 """How many launches of a `run`, and how many pairs of an `ab`, are enough."""
 
+import math
+
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
 from vlaprof.profiler.compare.verdict import Judgement, judge_figures
 from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
@@ -7,18 +9,19 @@ from vlaprof.profiler.drivers.recording import Recording
 from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchResult, Subject
 from vlaprof.profiler.measure.launch_length import LEAST_LAUNCHES
+from vlaprof.profiler.record.readings import Samples
 from vlaprof.profiler.record.schema import Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.record.statistics import Spread
 from vlaprof.profiler.spec.rules import Rules
 
 DEFAULT_RUN_TIME_S = 19.0
-DEFAULT_AB_TIME_S = 39.0
-# Without a time limit from the user, these two bound the launches that are worth going past the default time for.
 _LONGEST_RUN_S = 45.0
-_LONGEST_AB_S = 180.0
+"""Without a time limit from the user, this bounds a launch that is worth going past the default time for."""
+LONGEST_AB_S = 180.0
+_PAIRS_THAT_SHOW_THE_NOISE = 5
 _USUAL_LAUNCHES = 4
-"""With three, Student's factor is 4.3. A fourth launch narrows an interval by a third or more."""
+"""With three, Student's factor is 4.3. A fourth launch can narrow an interval by a third or more."""
 _NARROW_SHARE = 0.05
 _WORTHWHILE_NARROWING = 0.85
 _PLENTY_OF_REQUESTS = 1500
@@ -39,7 +42,8 @@ def has_enough_launches(recording: Recording, launches: list[LaunchResult], has_
     fixed = fixed_launches(recording.subject)
     if fixed is not None:
         return len(launches) >= fixed
-    summary = recording.draft(Measurement(launches)).summary
+    draft = recording.draft(Measurement(launches))
+    summary = draft.summary
     if summary.latency_p95_ms is None:
         # A check withholds it, and more launches would not change that.
         return True
@@ -47,33 +51,29 @@ def has_enough_launches(recording: Recording, launches: list[LaunchResult], has_
         return True
     if len(launches) < LEAST_LAUNCHES or summary.timed_requests < LEAST_SCORED_REQUESTS:
         return False
-    if _is_narrow(summary, summary.latency_p95_ms):
+    if _is_narrow(summary, summary.latency_p95_ms) or not _more_would_narrow(draft.samples):
         return True
     if has_time_for_another:
-        return not _more_would_narrow(launches)
+        return False
     if recording.subject.spec.max_time or len(launches) >= _USUAL_LAUNCHES:
         return True
-    return _time_with_another_s(launches, rounds=len(launches)) > _LONGEST_RUN_S
+    return _time_with_another_s(draft.samples) > _LONGEST_RUN_S
 
 
-def _more_would_narrow(launches: list[LaunchResult]) -> bool:
+def _more_would_narrow(samples: Samples) -> bool:
     """Whether as many launches again would. None averages out the host's own drift."""
-    spread = Spread.of([_round_trips_ms(launch) for launch in launches])
-    return sum(spread.margins(2 * len(launches))) < _WORTHWHILE_NARROWING * sum(spread.margins(len(launches)))
+    spread = Spread.of(samples.by_launch(samples.request_ms), samples.cpu_share())
+    launches = len(samples.launches)
+    return sum(spread.margins(2 * launches)) < _WORTHWHILE_NARROWING * sum(spread.margins(launches))
 
 
-def _round_trips_ms(launch: LaunchResult) -> list[float]:
-    return [timed.sent.sample.request_ms for timed in launch.timed]
-
-
-def _time_with_another_s(launches: list[LaunchResult], rounds: int) -> float:
-    """What the policy would have taken in all, after one more round like those so far."""
-    spent_s = 0.0
-    for launch in launches:
-        readings = launch.readings
-        requests_ms = (readings.first_request_ms or 0) + sum(readings.warmup_ms) + sum(_round_trips_ms(launch))
-        spent_s += (readings.load_s or 0) + requests_ms / 1e3
-    return spent_s * (rounds + 1) / rounds
+def _time_with_another_s(samples: Samples) -> float:
+    """What the policy would have taken in all, after one more launch like those so far."""
+    spent_s = sum(samples.request_ms) / 1e3
+    for launch in samples.launches:
+        untimed_ms = (launch.first_request_ms or 0) + sum(launch.warmup_ms)
+        spent_s += (launch.load_s or 0) + untimed_ms / 1e3
+    return spent_s * (len(samples.launches) + 1) / len(samples.launches)
 
 
 def _is_narrow(summary: Summary, p95_ms: float) -> bool:
@@ -83,32 +83,34 @@ def _is_narrow(summary: Summary, p95_ms: float) -> bool:
     return max(p95_ms - low_ms, high_ms - p95_ms) <= _NARROW_SHARE * p95_ms
 
 
-def has_enough_pairs(old: Recording, new: Recording, measured: Pairs, rules: Rules, has_time_for_another: bool) -> bool:
+def has_enough_pairs(old: Recording, new: Recording, measured: Pairs, rules: Rules, pairs_that_fit: int) -> bool:
+    """`pairs_that_fit` is how many more there is time for."""
     before = old.draft(measured.measurement(OLD))
     after = new.draft(measured.measurement(NEW))
     if before.summary.latency_p95_ms is None or after.summary.latency_p95_ms is None:
         # A check withholds it, and more pairs would not change that.
         return True
-    spec = old.subject.spec
+    spec, pairs = old.subject.spec, len(measured.pairs)
     if spec.launches:
-        return len(measured.pairs) >= spec.launches
+        return pairs >= spec.launches
     needs_more_requests = not spec.requests and before.summary.timed_requests < LEAST_SCORED_REQUESTS
-    if len(measured.pairs) < LEAST_PAIRS or needs_more_requests:
+    if pairs < LEAST_PAIRS or needs_more_requests:
         return False
     judgement = judge_figures(before, after, rules)
-    if judgement.verdict != "cannot_tell":
+    if judgement.verdict != "cannot_tell" or not pairs_that_fit:
         return True
-    if has_time_for_another:
+    if spec.max_time or pairs < _PAIRS_THAT_SHOW_THE_NOISE:
         return False
-    pairs = len(measured.pairs)
-    if spec.max_time or _time_with_another_s(measured.launches(OLD) + measured.launches(NEW), pairs) > _LONGEST_AB_S:
-        return True
-    return pairs >= _USUAL_LAUNCHES and not _is_worth_waiting_for(judgement, pairs)
+    return _is_hopeless(judgement, pairs + pairs_that_fit)
 
 
-def _is_worth_waiting_for(judgement: Judgement, pairs: int) -> bool:
-    """A figure looks worse than its limit, or the next pair should settle everything."""
+def _is_hopeless(judgement: Judgement, most_pairs: int) -> bool:
+    """Nothing looks worse than its limit, and the pairs differ too much to pass even a policy that has not changed."""
     if any(ratio.value > judgement.limits[key] for key, ratio in judgement.ratios.items()):
-        return True
-    needed = [judgement.ratios[key].launches_to_settle(judgement.limits[key], pairs) for key in judgement.unsettled]
-    return all(count == pairs + 1 for count in needed)
+        return False
+    for key in judgement.unsettled:
+        ratio = judgement.ratios[key]
+        _, margin_above = ratio.margins_with(most_pairs)
+        if min(ratio.value, 1) * math.exp(margin_above) > judgement.limits[key]:
+            return True
+    return False

@@ -69,11 +69,14 @@ class TimeLimit:
         return Allowance(self.clock, self.deadline_s, launches, needs_every_launch, keeps_its_length)
 
     def allows_another_round(self, last_round_began_s: float, spared_s: float = 0.0) -> bool:
-        """Whether a round as long as the one that has just ended would end in time, if it is spared so much."""
+        return self.rounds_that_fit(last_round_began_s, spared_s) > 0
+
+    def rounds_that_fit(self, last_round_began_s: float, spared_s: float = 0.0) -> int:
+        """How many more would end in time, if each is as long as the one that has just ended, less `spared_s`."""
         round_s = self.clock.now_s() - last_round_began_s - spared_s
         if self.given_s:
             round_s *= _MARGIN_OF_A_ROUND
-        return round_s <= self.left_s()
+        return max(0, math.floor(self.left_s() / round_s))
 
     def shown_in(self, progress: Progress, is_open_ended: bool = True) -> Progress:
         """A run that is open-ended may go on until the deadline, though the work that it knows of ends sooner."""

@@ -36,8 +36,11 @@ class Spares:
 
     def take(self, watch: FileWatch) -> ServerProcess | None:
         """From now on, `watch` is the one that watches it."""
+        if not watch.is_watching:
+            # The kernel cannot take a watch off a process.
+            self.stop()
         self._signal(signal.SIGCONT)
-        while self._waiting and watch.is_watching:
+        while self._waiting:
             spare = self._waiting.pop(0)
             if spare.process.child.process.poll() is None:
                 watch.take_over_from(spare.watch)

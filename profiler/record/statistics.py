@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import bdtrik, ndtri, stdtrit
@@ -12,6 +13,12 @@ from vlaprof.profiler.record.schema import Interval
 _TAIL = 0.025
 # The least number of independent samples whose maximum bounds p95 from above.
 LEAST_FOR_UPPER_END = math.log(_TAIL) / math.log(0.95)
+# Shared virtual machines were seen to compute 15% to 50% more slowly in some minutes than in others. In their calmest
+# runs, the gap to those minutes was up to 7 times the jitter.
+_HOST_RANGE = math.log(1.3)
+_HOST_RANGE_IN_JITTERS = 8
+_SHARE_OF_THE_RANGE_BELOW = 0.25
+"""The slow minutes set a p95, so a run is seldom far above it."""
 
 
 def percentile(values: Sequence[float], percent: int) -> float:
@@ -20,14 +27,14 @@ def percentile(values: Sequence[float], percent: int) -> float:
     return sorted(values)[rank - 1]
 
 
-def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
-    """A 95% interval for the p95 of the pooled launches."""
+def p95_interval(launches: Sequence[Sequence[float]], cpu_share: float = 0.0) -> Interval:
+    """A 95% interval for the p95 of the pooled launches. The server computed on the CPU for `cpu_share` of the time."""
     pooled = [value for launch in launches for value in launch]
     if len(launches) == 1:
         return _rank_interval(pooled, correlation_time(pooled))
     # The launches' spread shows the correlation inside them as well as their differences.
     low, high = _rank_interval(pooled, 1)
-    margin_below, margin_above = Spread.of(launches).margins(len(launches))
+    margin_below, margin_above = Spread.of(launches, cpu_share).margins(len(launches))
     p95 = percentile(pooled, 95)
     if low is not None:
         low = max(min(low, p95 / math.exp(margin_below)), min(pooled))
@@ -38,20 +45,31 @@ def p95_interval(launches: Sequence[Sequence[float]]) -> Interval:
 
 @dataclass(frozen=True)
 class Spread:
-    """Why launches differ. Each is a variance of logarithms."""
+    """Why launches differ. All of it is in logarithms."""
 
     scatter: float
-    """Of one launch's p95, from having only so many requests."""
+    """The variance of one launch's p95, from having only so many requests."""
     tails: float
-    """Of the launches' p95s, beyond that."""
+    """The variance of the launches' p95s, beyond that."""
     levels: float
-    """Of the launches' medians."""
+    """The variance of the launches' medians."""
+    range_seen: float
+    """From the fastest of those medians to the slowest."""
+    host_range: float
+    """From the host's fast minutes to its slow ones, whether or not the run met both."""
 
     @classmethod
-    def of(cls, launches: Sequence[Sequence[float]]) -> "Spread":
-        seen = _variance_between(launches, 95)
+    def of(cls, launches: Sequence[Sequence[float]], cpu_share: float) -> "Spread":
+        p95s, medians = _logs_of_each(launches, 95), _logs_of_each(launches, 50)
+        seen = float(p95s.var(ddof=1))
         scatter = min(seen, _deviation_by_chance(launches) ** 2)
-        return cls(scatter, tails=seen - scatter, levels=_variance_between(launches, 50))
+        return cls(
+            scatter=scatter,
+            tails=seen - scatter,
+            levels=float(medians.var(ddof=1)),
+            range_seen=float(np.ptp(medians)),
+            host_range=min(cpu_share * _HOST_RANGE, _HOST_RANGE_IN_JITTERS * _jitter(launches)),
+        )
 
     def margins(self, launches: int) -> tuple[float, float]:
         """Below and above the logarithm of L95, with so many launches."""
@@ -66,11 +84,26 @@ class Spread:
         # what a few have shown. So above, the uncertainty of that deviation counts too.
         of_slower_launches = student * math.sqrt(2 * self.tails / (launches - 1))
         below = math.hypot(of_their_mean, of_a_faster_host)
-        return below, math.hypot(of_their_mean, of_a_slower_host, of_slower_launches)
+        above = math.hypot(of_their_mean, of_a_slower_host, of_slower_launches)
+        # Launches that agree may all have fallen into one calm spell.
+        return max(below, _SHARE_OF_THE_RANGE_BELOW * self.host_range), max(above, self.host_range - self.range_seen)
 
 
-def _variance_between(launches: Sequence[Sequence[float]], percent: int) -> float:
-    return float(np.var([math.log(percentile(launch, percent)) for launch in launches], ddof=1))
+def _logs_of_each(launches: Sequence[Sequence[float]], percent: int) -> np.ndarray:
+    return np.log([percentile(launch, percent) for launch in launches])
+
+
+def _jitter(launches: Sequence[Sequence[float]]) -> float:
+    """How much the same request differs from one launch to the next, as an interquartile range of logarithms.
+
+    It leaves out what the observations cost, and what slows a whole launch. On a steady host it is almost 0.
+    """
+    ranges = []
+    for earlier, later in pairwise(launches):
+        count = min(len(earlier), len(later))
+        low, high = np.percentile(np.log(later[:count]) - np.log(earlier[:count]), [25, 75])
+        ranges.append(high - low)
+    return float(np.median(ranges))
 
 
 def _deviation_by_chance(launches: Sequence[Sequence[float]]) -> float:

@@ -70,7 +70,7 @@ def _latency_bounds(evidence: Evidence, latency: Measured) -> _Bounds:
     if isinstance(latency, Reason):
         return _Bounds((None, None), _NO_LATENCY)
     samples = evidence.samples
-    ends_ms = p95_interval(samples.by_launch(samples.request_ms))
+    ends_ms = p95_interval(samples.by_launch(samples.request_ms), samples.cpu_share())
     if None not in ends_ms:
         return _Bounds(ends_ms)
     if evidence.lost_requests_to_the_time_limit():

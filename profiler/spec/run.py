@@ -296,8 +296,8 @@ class Spec(Settings):
         Positive | None,
         Setting(
             label="Time limit",
-            help="End by then, with what has been measured. Without it, a quick policy takes about 20 s, or 40 s in "
-            "ab, and a slow one as long as 200 requests need.",
+            help="End by then, with what has been measured. Without it, a quick policy takes about 20 s, and a "
+            "slow one as long as 200 requests need. ab goes on until it can tell, for up to 3 minutes.",
             metavar="SECONDS",
             panel=_WORKLOAD,
             in_ab="both_sides",

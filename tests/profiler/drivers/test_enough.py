@@ -31,24 +31,28 @@ def test_a_policy_that_is_slower_to_start_gets_a_fourth_launch():
     assert len(record.samples.launches) == 4 and seconds < 45
 
 
-def fake_ab(seed, factor, **settings):
+def fake_ab(seed, factor, launch_spread=0.03, **settings):
     clock, spec = FakeClock(), Spec(policy="fake", **settings)
-    old = fake_deployment(clock, spec, launches_of(seed, 0.1, 0.04), 2)
-    new = fake_deployment(clock, spec, launches_of(seed + 1000, 0.1, 0.04, factor), 2)
+    old = fake_deployment(clock, spec, launches_of(seed, 0.1, launch_spread), 2)
+    new = fake_deployment(clock, spec, launches_of(seed + 1000, 0.1, launch_spread, factor), 2)
     ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), (old, new), Progress(), clock)
     return ending.comparison.verdict, clock.now_s()
 
 
 @pytest.mark.slow
-def test_an_ab_goes_past_its_default_time_for_what_looks_worse_and_seldom_for_no_change():
-    verdicts, times_s = zip(*(fake_ab(seed, 1) for seed in range(20)), strict=True)
-    assert "regression" not in verdicts and np.median(times_s) <= 40
-    verdicts, times_s = zip(*(fake_ab(seed, 1.12) for seed in range(20)), strict=True)
-    assert verdicts.count("regression") >= 18 and "no_regression" not in verdicts and np.median(times_s) > 40
+@pytest.mark.parametrize(
+    ("factor", "right", "wrong"), [(1, "no_regression", "regression"), (1.12, "regression", "no_regression")]
+)
+def test_an_ab_goes_on_until_it_can_tell(factor, right, wrong):
+    verdicts, times_s = zip(*(fake_ab(seed, factor) for seed in range(20)), strict=True)
+    assert verdicts.count(right) >= 18 and wrong not in verdicts
+    assert np.median(times_s) < 90 and max(times_s) <= 180
 
 
-def test_an_ab_uses_the_time_that_it_is_given():
-    assert (fake_ab(1, 1)[0], fake_ab(1, 1, max_time=400)[0]) == ("cannot_tell", "no_regression")
+def test_an_ab_gives_up_early_on_a_host_too_noisy_to_tell_unless_it_is_given_the_time():
+    verdict, seconds = fake_ab(3, 1, launch_spread=0.3)
+    assert verdict == "cannot_tell" and seconds < 90
+    assert fake_ab(3, 1, launch_spread=0.3, max_time=200)[1] > 150
 
 
 @pytest.mark.parametrize(("requests", "verdict"), [(20, "cannot_tell"), (24, "no_regression")])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.fakes.server import fake_run
+from tests.support import vlaprof, write_policy
 
 
 def steady(level_ms=20):
@@ -63,3 +64,14 @@ def test_the_interval_holds_the_truth_though_the_run_stops_when_it_is_narrow():
         low_ms, high_ms = fake_run(launch)[0].summary.latency_p95_interval_ms
         held += low_ms <= truth_ms <= high_ms
     assert held >= 36
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wait", "server_cpu_s"), [("time.sleep(0.05)", 0), ("while time.thread_time() < began_s + 0.05: pass", 1)]
+)
+def test_the_record_tells_a_policy_that_computes_from_one_that_waits(wait, server_cpu_s):
+    policy = write_policy(infer=f"began_s = time.thread_time()\n{wait}\nreturn np.random.randn(8, 7)")
+    result = vlaprof("run", policy, "--device", "cpu", "--requests", 20, "--warmup", 2, "--fresh-replies", "--json")
+    [launch] = result.json["samples"]["launches"]
+    assert launch["surroundings"]["server_cpu_s"] == pytest.approx(server_cpu_s, abs=0.25)

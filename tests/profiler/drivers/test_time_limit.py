@@ -16,6 +16,7 @@ from vlaprof.common.errors import InputError
 from vlaprof.profiler.drivers.ab import run_pairs
 from vlaprof.profiler.drivers.run import run_launches
 from vlaprof.profiler.measure.alarm import OutOfTime
+from vlaprof.profiler.measure.allowance import Allowance, Costs
 from vlaprof.profiler.measure.order import Order
 from vlaprof.profiler.measure.progress import Progress, Step
 from vlaprof.profiler.report.terminal import ProgressLine
@@ -145,6 +146,15 @@ def test_an_ab_ends_in_time_whichever_side_is_slow(old_ms, new_ms):
     ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
     assert clock.now_s() < 120 and counts(ending.record) == counts(ending.baseline.record)
     assert len(counts(ending.record)) >= 3 and (ending.exit_code == 1) == (new_ms > old_ms)
+
+
+def test_an_ab_plans_for_the_launches_that_measure_each_sides_memory_alone():
+    allowance = Allowance(FakeClock(), ends_s=300, launches=3, needs_every_launch=True, other_request_s=0.5)
+    costs = Costs(startup_s=10, request_s=0.5, once_s=0)
+    requests = replace(allowance, repeats_each_alone=True).fit(67, 1, costs)
+    starts_to_come, launches_to_time = 10, 12
+    assert requests >= 10 and starts_to_come * 10 + launches_to_time * requests * 0.5 < 300
+    assert requests < allowance.fit(67, 1, costs)
 
 
 def test_an_ab_whose_side_slows_after_the_plan_ends_in_time():

@@ -70,3 +70,29 @@ def test_the_scatter_of_a_few_requests_is_not_taken_for_a_difference_between_lau
     intervals = [p95_interval(latencies_ms(random, 4, 67, spread=0.1)) for _ in range(200)]
     assert np.mean([covers(interval, true_p95_ms(0.1)) for interval in intervals]) >= 0.95
     assert np.median([high / low for low, high in intervals]) < 1.12
+
+
+def launches_in_spells(random, slowdown, launches=4):
+    """The host is fast or slow by turns, each for five launches on average."""
+    is_slow = random.random() < 0.5
+    for _ in range(launches):
+        if random.random() < 0.2:
+            is_slow = not is_slow
+        [launch] = latencies_ms(random, 1, 67, rho=0.5, spread=0.03, launch_spread=0.01)
+        yield [value_ms * (slowdown if is_slow else 1) for value_ms in launch]
+
+
+@pytest.mark.parametrize("slowdown", [1.1, 1.2, 1.25])
+def test_the_interval_of_a_computing_policy_allows_for_slow_spells_that_the_run_did_not_meet(slowdown):
+    random = np.random.default_rng(0)
+    runs = [list(launches_in_spells(random, slowdown)) for _ in range(200)]
+    truth_ms = np.percentile(runs, 95)
+    assert np.mean([covers(p95_interval(run, cpu_share=1), truth_ms) for run in runs]) >= 0.9
+    assert np.mean([covers(p95_interval(run, cpu_share=0), truth_ms) for run in runs]) < 0.85
+
+
+def test_a_host_that_gives_each_request_the_same_time_in_every_launch_gets_no_allowance():
+    random = np.random.default_rng(0)
+    own_ms = random.uniform(10, 30, 100)
+    low, high = p95_interval([own_ms * random.lognormal(0, 0.001, 100) for _ in range(3)], cpu_share=1)
+    assert high / low < 1.06
