@@ -63,7 +63,8 @@ def run_pairs(
                 time_up = {label: limit.time_up(unfinished.get(label)) for label in (OLD, NEW)}
                 measured = replace(measured, pairs=finished)
             else:
-                error = limit.too_short(measured.launches(OLD) + measured.launches(NEW))
+                last_started = NEW if measured.launches(NEW) else OLD
+                error = limit.too_short(measured.launches(OLD) + measured.launches(NEW), last_started)
         except BaseException as caught:
             error = caught
         if error:

@@ -10,6 +10,7 @@ from vlaprof.profiler.measure.evidence import Measurement
 from vlaprof.profiler.measure.launch import LaunchResult, Subject
 from vlaprof.profiler.measure.launch_length import LEAST_LAUNCHES
 from vlaprof.profiler.record.readings import Samples
+from vlaprof.profiler.record.record import Record
 from vlaprof.profiler.record.schema import Summary
 from vlaprof.profiler.record.scoring import LEAST_SCORED_REQUESTS
 from vlaprof.profiler.record.statistics import Spread
@@ -51,7 +52,7 @@ def has_enough_launches(recording: Recording, launches: list[LaunchResult], has_
         return True
     if len(launches) < LEAST_LAUNCHES or summary.timed_requests < LEAST_SCORED_REQUESTS:
         return False
-    if _is_narrow(summary, summary.latency_p95_ms) or not _more_would_narrow(draft.samples):
+    if _is_narrow(summary, summary.latency_p95_ms) or not _more_would_narrow(draft):
         return True
     if has_time_for_another:
         return False
@@ -60,9 +61,10 @@ def has_enough_launches(recording: Recording, launches: list[LaunchResult], has_
     return _time_with_another_s(draft.samples) > _LONGEST_RUN_S
 
 
-def _more_would_narrow(samples: Samples) -> bool:
+def _more_would_narrow(draft: Record) -> bool:
     """Whether as many launches again would. None averages out the host's own drift."""
-    spread = Spread.of(samples.by_launch(samples.request_ms), samples.cpu_share())
+    samples = draft.samples
+    spread = Spread.of(samples.by_launch(samples.request_ms), draft.cpu_share())
     launches = len(samples.launches)
     return sum(spread.margins(2 * launches)) < _WORTHWHILE_NARROWING * sum(spread.margins(launches))
 

@@ -41,7 +41,7 @@ class Contender:
 
     def request(self, progress: Progress, allowance: Allowance | None, requests: int | None = None) -> LaunchRequest:
         return LaunchRequest(
-            progress.prefixed(f"{self.label}: "),
+            progress.of_a_side(self.label),
             first=self.earlier[0] if self.earlier else None,
             requests=requests,
             launches_to_come=self.outlook.pairs_to_come,
@@ -123,6 +123,7 @@ def _allowance_beside(prepared: LaunchResult, first: Contender, second: Contende
         return None
     assert prepared.plan
     load_memory = prepared.readings.load_memory
+    # Such a side is launched alone only if the other's memory moves during the turns, which is rare.
     is_known_by_process = load_memory is not None and load_memory.method == "nvml_process"
     may_be_mixed = _share_a_device(first, second) and _may_hold_the_other_sides_memory(load_memory, first.subject)
     return replace(

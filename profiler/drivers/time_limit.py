@@ -18,6 +18,7 @@ from vlaprof.profiler.record.schema import TimeUp
 _LEAST_WRITING_S, _MOST_WRITING_S = 1.0, 3.0
 _MARGIN_OF_A_ROUND = 1.15
 """Under the user's limit, a round that overruns is lost."""
+_SHORTEST_ROUND_S = 0.001
 _STUCK_FACTOR = 20
 _LEAST_STUCK_MS = 5000
 _REQUESTS_OF_A_SHORT_RUN = 40
@@ -76,7 +77,7 @@ class TimeLimit:
         round_s = self.clock.now_s() - last_round_began_s - spared_s
         if self.given_s:
             round_s *= _MARGIN_OF_A_ROUND
-        return max(0, math.floor(self.left_s() / round_s))
+        return max(0, math.floor(self.left_s() / max(round_s, _SHORTEST_ROUND_S)))
 
     def shown_in(self, progress: Progress, is_open_ended: bool = True) -> Progress:
         """A run that is open-ended may go on until the deadline, though the work that it knows of ends sooner."""
@@ -102,7 +103,7 @@ class TimeLimit:
             cut_request_ms=unfinished.cut_request_ms,
         )
 
-    def too_short(self, launches: Sequence[LaunchResult]) -> InputError:
+    def too_short(self, launches: Sequence[LaunchResult], last_started: str = "the policy") -> InputError:
         """For a run that finished no launch. These are what it had begun."""
         assert self.given_s
         for launch in launches:
@@ -125,7 +126,9 @@ class TimeLimit:
             advice=math.ceil(max(advice_s, 10)),
         )
         if any(launch.readings.first_request_ms is None for launch in launches):
-            return NoAnswerInTimeError(message("{text} If the policy hangs, the log shows where.", text=text))
+            return NoAnswerInTimeError(
+                message("{text} If {who} hangs, its log may show where.", text=text, who=last_started)
+            )
         return InputError(text)
 
 

@@ -27,7 +27,7 @@ from vlaprof.profiler.measure.devices.selection import Target, open_target
 from vlaprof.profiler.measure.memory.probe import MemoryProbe
 from vlaprof.profiler.measure.policy_source import NamedPolicy, find_policy
 from vlaprof.profiler.measure.processes.file_watch import FileWatch
-from vlaprof.profiler.measure.processes.interpreter import find_interpreter
+from vlaprof.profiler.measure.processes.interpreter import find_interpreter, is_a_script
 from vlaprof.profiler.measure.processes.process_group import GuardedProcess
 from vlaprof.profiler.measure.server import Deployment, Server, probe_for, protocol_of, timeout_setting
 from vlaprof.profiler.measure.sources.observations import check_the_data, inputs_of_the_data
@@ -76,7 +76,8 @@ def own_deployment(spec: Spec, pickled_policy: str | None) -> Iterator[Deploymen
         policy = plan.policy.describe()
         if plan.protocol.layout is not None and spec.protocol not in preset_names():
             policy = policy.changed(warnings=[_UNUSED_LAYOUT])
-        spares = Spares(lambda log, watch: _start_the_process(plan, target, listen("127.0.0.1", 0), log, watch))
+        # A wrapper may take a lock or a scheduler's slot, which a spare would then keep from the running launch.
+        spares = Spares() if is_a_script(plan.python) else Spares(partial(_start_on_loopback, plan, target))
         yield Deployment(
             policy=policy,
             default_name=plan.policy.default_name,
@@ -199,10 +200,13 @@ def _make_demo_weights(plan: ServerPlan) -> None:
 def _start_a_launch(
     plan: ServerPlan, target: Target, spares: Spares, log: IO[bytes], watch: FileWatch
 ) -> AbstractContextManager[OwnServer]:
-    spare = spares.take(watch)
-    if spare:
-        return _serving(spare, plan, target, probe_for(target, watch), measured=True)
-    return start_server(plan, target, listen("127.0.0.1", 0), log, watch)
+    probe = probe_for(target, watch)
+    process = spares.take(watch) or _start_on_loopback(plan, target, log, watch)
+    return _serving(process, plan, target, probe, measured=True)
+
+
+def _start_on_loopback(plan: ServerPlan, target: Target, log: IO[bytes], watch: FileWatch) -> ServerProcess:
+    return _start_the_process(plan, target, listen("127.0.0.1", 0), log, watch)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from vlaprof.profiler.record.readings import Launch
 from vlaprof.protocols.control import resolve
 
 _MOST_SPARES = 2
-_LOAD_THAT_HIDES_A_SPARE_S = 0.5
+_TIME_TO_START_A_SPARE_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -115,15 +115,15 @@ class Preparation:
         return greeting
 
     def _spares_worth_starting(self) -> int:
-        if not self.watch.is_watching or self.setup.host.usable_cores < 2:
+        if not self.watch.is_watching or self.setup.host.cores_within_the_quota() < 2:
             return 0
         if self._request.launches_to_come:
             return min(self._request.launches_to_come, _MOST_SPARES)
         first = self._request.first
-        if first and (first.readings.load_s or 0) >= _LOAD_THAT_HIDES_A_SPARE_S:
-            # It costs no time, and the run may turn out to need another launch.
-            return 1
-        return 0
+        if first is None or self._subject.spec.launches:
+            return 0
+        # The run may turn out to need another launch. That is worth a spare only if it is ready when the policy is.
+        return 1 if (first.readings.load_s or 0) >= _TIME_TO_START_A_SPARE_S else 0
 
     def _connect(self, greeting: Greeting) -> tuple[Observations, Sender]:
         asked = self._subject.deployment.protocol

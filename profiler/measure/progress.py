@@ -54,23 +54,28 @@ class Progress:
     """It is only ever called between requests."""
 
     def __init__(
-        self, listener: Listener = lambda _: None, prefix: str = "", forecast: Forecast = _as_estimated
+        self, listener: Listener = lambda _: None, prefix: str = "", forecast: Forecast = _as_estimated, side: str = ""
     ) -> None:
         self._listener = listener
         self._prefix = prefix
         self._forecast = forecast
+        self._side = side
         self._phase = ""
 
     def prefixed(self, prefix: str) -> "Progress":
         """One whose phases say which launch they belong to."""
-        return Progress(self._listener, self._prefix + prefix, self._forecast)
+        return Progress(self._listener, self._prefix + prefix, self._forecast, self._side)
+
+    def of_a_side(self, label: str) -> "Progress":
+        """Each side of an `ab` reaches its own milestones."""
+        return Progress(self._listener, f"{self._prefix}{label}: ", self._forecast, label)
 
     def timed_by(self, forecast: Forecast) -> "Progress":
-        return Progress(self._listener, self._prefix, forecast)
+        return Progress(self._listener, self._prefix, forecast, self._side)
 
     def phase(self, text: str, is_a_milestone: bool = True) -> None:
         self._phase = self._prefix + text
-        self._listener(Step(kind="phase", text=self._phase, milestone=text if is_a_milestone else None))
+        self._listener(Step(kind="phase", text=self._phase, milestone=self._side + text if is_a_milestone else None))
 
     def advance(
         self, done: int | None = None, total: int | None = None, left_s: float | None = None, so_far: str | None = None

@@ -233,11 +233,20 @@ def _watch_for(request: LaunchRequest) -> FileWatch:
 
 
 def _require_the_same_policy(first: LaunchResult | None, later: LaunchResult) -> None:
-    if first and _identity(first.setup) != _identity(later.setup):
+    if first is None or _identity(first.setup) == _identity(later.setup):
+        return
+    first_paths = {file.path for file in first.setup.weights.files}
+    later_paths = {file.path for file in later.setup.weights.files}
+    if first_paths - later_paths:
         raise PolicyError(
-            "The policy's settings, weights or reply shape changed between launches, so they cannot be pooled. "
-            "Measure a checkpoint that is not being written to."
+            f"The policy's weights changed between launches, so they cannot be pooled: only the first loaded "
+            f"{min(first_paths - later_paths)}. If the others loaded a copy that it made, measure again and name that "
+            "copy as the checkpoint. Otherwise, measure a checkpoint that is not being written to."
         )
+    raise PolicyError(
+        "The policy's settings, weights or reply shape changed between launches, so they cannot be pooled. "
+        "Measure a checkpoint that is not being written to."
+    )
 
 
 def _identity(setup: Setup) -> tuple[object, ...]:

@@ -51,13 +51,18 @@ class Spares:
     def top_up(self, count: int, log: IO[bytes]) -> None:
         while self._start and len(self._waiting) < count:
             watch = FileWatch()
-            self._waiting.append(_Spare(self._start(log, watch), watch))
+            try:
+                process = self._start(log, watch)
+            except OSError:
+                # The run can do without, and a launch that cannot start will say why.
+                return
+            self._waiting.append(_Spare(process, watch))
 
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)
 
     def stop(self) -> None:
-        """Until then, they hold the log open."""
+        """Call it before closing the log, which every spare holds open."""
         while self._waiting:
             _stop(self._waiting.pop())
 

@@ -64,8 +64,7 @@ def score(evidence: Evidence, figures: Mapping[str, Measured]) -> Score:
         reasons = [because(Finding.D_IS_FOR_ONE_LOCAL_ROBOT)]
     elif inputs["latency_p95_ms"] is not None and count < LEAST_SCORED_REQUESTS:
         inputs["latency_p95_ms"] = None
-        finding = Finding.NO_TIME_FOR_D if evidence.lost_requests_to_the_time_limit() else Finding.TOO_FEW_FOR_D
-        reasons.append(because(finding, least=LEAST_SCORED_REQUESTS, count=count))
+        reasons.append(because(Finding.TOO_FEW_FOR_D, least=LEAST_SCORED_REQUESTS, count=count))
 
     parts: dict[Figure, float | None] = dict.fromkeys(FIGURES)
     scored_weights = []

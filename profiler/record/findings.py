@@ -243,14 +243,16 @@ class Finding(Enum):
     )
     NOT_PACED = "Requests were sent back to back. Pass {--rate} to send them on a schedule."
     NO_CONTROL_RATE = "The robot's control rate is not known. Give it with {--control-hz}."
-    TOO_FEW_FOR_AN_UPPER_BOUND = "There are too few requests for an upper bound. Use {--requests} {requests}."
-    NO_TIME_FOR_AN_UPPER_BOUND = "The time limit left too few requests for an upper bound. Raise {--max-time}."
+    TOO_FEW_FOR_AN_UPPER_BOUND = (
+        "There are too few requests for an upper bound. Use {--requests} {requests}, without {--max-time}."
+    )
     BURSTS_NEED_REQUESTS = "Slow requests came in bursts, so an upper bound needs {--requests} {requests}."
     BURSTS_NEED_LAUNCHES_OR_REQUESTS = (
         "Slow requests came in bursts, so an upper bound needs {--launches} 3 or {--requests} {requests}."
     )
-    TOO_FEW_FOR_D = "D needs {least} timed requests, and this run has {count}. Raise {--requests}."
-    NO_TIME_FOR_D = "D needs {least} timed requests, and the time limit left room for {count}. Raise {--max-time}."
+    TOO_FEW_FOR_D = (
+        "D needs {least} timed requests, and this run has {count}. Raise {--requests}, without {--max-time}."
+    )
     D_IS_FOR_ONE_LOCAL_ROBOT = (
         "D is for one robot on the server's own machine. Measure without {--robots} and {--link} for it."
     )

@@ -1,6 +1,5 @@
 """The raw readings in a record, from which its summary is computed."""
 
-import math
 from collections.abc import Sized
 from typing import Literal, TypeVar
 
@@ -211,14 +210,6 @@ class Samples(Model):
         if counts != {len(self.request_ms)}:
             raise ValueError("the launches and stages do not have as many requests as request_ms")
         return self
-
-    def cpu_share(self) -> float:
-        """Of the round trips' time, how much the server spent computing on the CPU. 0 if that was not seen."""
-        cpu_s = 0.0
-        for launch in self.launches:
-            if launch.surroundings:
-                cpu_s += launch.surroundings.server_cpu_s or 0
-        return min(1.0, cpu_s * 1e3 / math.fsum(self.request_ms))
 
     def by_launch(self, values: list[Value]) -> list[list[Value]]:
         series, start = [], 0

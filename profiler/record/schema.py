@@ -292,6 +292,9 @@ class Host(Model):
     """The CPU time that a container may use, as a number of cores. Null if there is no limit, or none was read."""
     memory_bytes: int
 
+    def cores_within_the_quota(self) -> int:
+        return min(self.usable_cores, max(1, round(self.cpu_quota_cores or self.usable_cores)))
+
 
 class Pairing(Model):
     """Two records with the same one were measured in turns, launch by launch."""
@@ -338,8 +341,16 @@ class Evidence(Model):
     time_up: TimeUp | None = None
     samples: Samples
 
-    def lost_requests_to_the_time_limit(self) -> bool:
-        return self.time_up is not None or any(launch.shortened for launch in self.samples.launches)
+    def cpu_share(self) -> float:
+        """Of the round trips' time, how much the server is known to have computed on the CPU."""
+        if self.device.kind != "cpu":
+            # CUDA spins while it waits, so the CPU time says nothing of the work.
+            return 0.0
+        cpu_s = 0.0
+        for launch in self.samples.launches:
+            if launch.surroundings:
+                cpu_s += launch.surroundings.server_cpu_s or 0
+        return min(1.0, cpu_s * 1e3 / sum(self.samples.request_ms))
 
     @model_validator(mode="after")
     def _check_the_parts_fit(self) -> "Evidence":

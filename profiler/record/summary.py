@@ -70,11 +70,9 @@ def _latency_bounds(evidence: Evidence, latency: Measured) -> _Bounds:
     if isinstance(latency, Reason):
         return _Bounds((None, None), _NO_LATENCY)
     samples = evidence.samples
-    ends_ms = p95_interval(samples.by_launch(samples.request_ms), samples.cpu_share())
+    ends_ms = p95_interval(samples.by_launch(samples.request_ms), evidence.cpu_share())
     if None not in ends_ms:
         return _Bounds(ends_ms)
-    if evidence.lost_requests_to_the_time_limit():
-        return _Bounds(ends_ms, because(Finding.NO_TIME_FOR_AN_UPPER_BOUND))
     if len(samples.request_ms) < LEAST_FOR_UPPER_END:
         return _Bounds(ends_ms, because(Finding.TOO_FEW_FOR_AN_UPPER_BOUND, requests=LEAST_SCORED_REQUESTS))
     can_launch_again = any(launch.load_s is not None for launch in samples.launches)

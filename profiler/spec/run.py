@@ -297,7 +297,7 @@ class Spec(Settings):
         Setting(
             label="Time limit",
             help="End by then, with what has been measured. Without it, a quick policy takes about 20 s, and a "
-            "slow one as long as 200 requests need. ab goes on until it can tell, for up to 3 minutes.",
+            "slow one as long as 200 requests need. ab tries for about 3 minutes to reach a verdict.",
             metavar="SECONDS",
             panel=_WORKLOAD,
             in_ab="both_sides",

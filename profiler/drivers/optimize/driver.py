@@ -151,7 +151,7 @@ class _Run:
             precision=record.protocol.precision,
             steps_to_try=[steps for steps in self.order.search.try_steps if steps != record.protocol.integration_steps],
             threads=threads if isinstance(threads, int) and self.order.spec.threads is None else None,
-            cores=min(record.host.usable_cores, max(1, round(record.host.cpu_quota_cores or record.host.usable_cores))),
+            cores=record.host.cores_within_the_quota(),
             cpu_has_bf16=cpu_has_bf16(),
             has_torch="torch" in record.versions,
         )

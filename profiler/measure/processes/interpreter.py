@@ -62,6 +62,11 @@ def _probe(python: str, modules: tuple[str, ...]) -> bytes:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True).stdout
 
 
+def is_a_script(python: str) -> bool:
+    with Path(python).open("rb") as program:
+        return program.read(2) == b"#!"
+
+
 def find_interpreter(named: str | None, kind: PolicyKind) -> str:
     """The path of the named Python, or of our own. Refuses one that lacks what the server imports."""
     python = _locate(named) if named else sys.executable

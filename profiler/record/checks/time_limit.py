@@ -48,5 +48,5 @@ def _leaves_out_slower_requests(evidence: Evidence, time_up: TimeUp) -> bool:
     with_them_ms = [*samples.request_ms, *time_up.unfinished_ms]
     if time_up.cut_request_ms is not None:
         with_them_ms.append(math.inf)
-    _, highest_ms = p95_interval(samples.by_launch(samples.request_ms), samples.cpu_share())
+    _, highest_ms = p95_interval(samples.by_launch(samples.request_ms), evidence.cpu_share())
     return percentile(with_them_ms, 95) > (highest_ms or max(samples.request_ms))

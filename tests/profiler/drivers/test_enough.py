@@ -50,6 +50,7 @@ def test_an_ab_goes_on_until_it_can_tell(factor, right, wrong):
 
 
 def test_an_ab_gives_up_early_on_a_host_too_noisy_to_tell_unless_it_is_given_the_time():
+    # With this seed, nothing happens to look worse than its limit.
     verdict, seconds = fake_ab(3, 1, launch_spread=0.3)
     assert verdict == "cannot_tell" and seconds < 90
     assert fake_ab(3, 1, launch_spread=0.3, max_time=200)[1] > 150

@@ -5,6 +5,7 @@ import pytest
 
 from tests.fakes.server import fake_run
 from tests.support import vlaprof, write_policy
+from vlaprof.profiler.record.analysis import analyse
 
 
 def steady(level_ms=20):
@@ -75,3 +76,17 @@ def test_the_record_tells_a_policy_that_computes_from_one_that_waits(wait, serve
     result = vlaprof("run", policy, "--device", "cpu", "--requests", 20, "--warmup", 2, "--fresh-replies", "--json")
     [launch] = result.json["samples"]["launches"]
     assert launch["surroundings"]["server_cpu_s"] == pytest.approx(server_cpu_s, abs=0.25)
+
+
+@pytest.mark.parametrize(("kind", "cpu_s", "is_wide"), [("cpu", 2, True), ("cpu", 0.05, False), ("cuda", 2, False)])
+def test_only_a_policy_that_computes_on_the_cpu_gets_the_allowance_for_slow_minutes(kind, cpu_s, is_wide):
+    random = np.random.default_rng(0)
+    record, _ = fake_run(lambda: lambda *_: 20 * random.lognormal(0, 0.03), launches=3, requests=100)
+    launches = []
+    for launch in record.samples.launches:
+        launches.append(launch.changed(surroundings=launch.surroundings.changed(server_cpu_s=cpu_s)))
+    evidence = record.changed(
+        samples=record.samples.changed(launches=launches), device=record.device.changed(kind=kind)
+    )
+    summary = analyse(evidence).summary
+    assert (summary.latency_p95_interval_ms[1] > 1.2 * summary.latency_p95_ms) == is_wide

@@ -128,10 +128,10 @@ def test_a_first_launch_that_is_cut_gives_no_latency():
     assert (record.status, record.summary.latency_p95_ms) == ("incomplete", None) and "too short" in record.fault
 
 
-def test_what_the_limit_cost_is_not_blamed_on_the_number_of_requests():
+def test_the_advice_for_too_few_requests_names_the_limit_too():
     record, _ = fake_run(steady(500), max_time=30)
     for figure in ("d_score", "latency_p95_interval_ms"):
-        assert "--max-time" in record.summary.missing[figure] and "--requests" not in record.summary.missing[figure]
+        assert "--max-time" in record.summary.missing[figure]
 
 
 def test_a_run_that_timed_nothing_says_what_would_do():
@@ -146,6 +146,17 @@ def test_an_ab_ends_in_time_whichever_side_is_slow(old_ms, new_ms):
     ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
     assert clock.now_s() < 120 and counts(ending.record) == counts(ending.baseline.record)
     assert len(counts(ending.record)) >= 3 and (ending.exit_code == 1) == (new_ms > old_ms)
+
+
+def test_an_ab_names_the_side_that_never_answered():
+    clock, spec = FakeClock(), Spec(policy="fake", max_time=60)
+
+    def hangs(*_):
+        raise OutOfTime
+
+    sides = fake_deployment(clock, spec, steady(20)), fake_deployment(clock, spec, lambda: hangs)
+    ending = run_pairs(Order(spec=spec, baseline=Order(spec=spec)), sides, Progress(), clock)
+    assert ending.exit_code == 2 and "If NEW hangs" in str(ending.fault)
 
 
 def test_an_ab_plans_for_the_launches_that_measure_each_sides_memory_alone():
@@ -204,7 +215,19 @@ def test_only_a_common_drift_or_a_lone_launch_is_warned_of(latencies, warned):
 @pytest.mark.slow
 def test_the_command_cuts_a_load_that_hangs(tmp_path):
     (tmp_path / "policy.py").write_text("import time\ntime.sleep(600)\n")
-    command = [sys.executable, "-m", "vlaprof", "run", "policy.py", "--device", "cpu", "--max-time", "12", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "vlaprof",
+        "run",
+        "policy.py",
+        "--device",
+        "cpu",
+        "--max-time",
+        "20",
+        "--launches",
+        "1",
+    ]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
     assert ended.returncode == 2 and "too short" in ended.stdout + ended.stderr
     assert 'policy.py", line 2' in next((tmp_path / "records").glob("*.log")).read_text()

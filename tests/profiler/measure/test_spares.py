@@ -1,15 +1,18 @@
 """The interpreters of later launches start early, and must change nothing that is measured."""
 
 import json
-import os
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import vlaprof, write_policy, write_weights
+from vlaprof.profiler.measure.devices.machine import describe_host
+from vlaprof.profiler.measure.processes.file_watch import FileWatch
 
-pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="With one core, nothing is started early.")
+STARTS_EARLY = describe_host().cores_within_the_quota() >= 2 and FileWatch().is_watching
+pytestmark = pytest.mark.skipif(not STARTS_EARLY, reason="Nothing is started early on this machine.")
 
 THREE_LAUNCHES = ("--device", "cpu", "--launches", 3, "--requests", 5, "--warmup", 2, "--fresh-replies")
 FINDS_THE_OTHER_SERVERS = """
@@ -46,9 +49,11 @@ def test_they_are_ended_when_the_first_launch_fails():
 
 @pytest.mark.slow
 def test_one_that_was_killed_while_it_waited_is_replaced():
-    kills_the_others = f"{FINDS_THE_OTHER_SERVERS}for each in others: each.kill()\nreturn np.random.randn(8, 7)"
+    kills_the_others = (
+        f"{FINDS_THE_OTHER_SERVERS}for each in others: each.kill(); open('killed', 'w')\nreturn np.random.randn(8, 7)"
+    )
     result = vlaprof("run", write_policy(infer=kills_the_others), *THREE_LAUNCHES, "--json")
-    assert result.code == 0 and len(result.json["samples"]["launches"]) == 3
+    assert result.code == 0 and len(result.json["samples"]["launches"]) == 3 and Path("killed").exists()
 
 
 @pytest.mark.slow
@@ -57,4 +62,14 @@ def test_the_files_that_a_later_launch_opens_are_seen():
     write_weights("later.safetensors", data_bytes=2000)
     load = "open('later.safetensors' if os.path.exists('loaded') else 'first.safetensors', 'rb').read()\n"
     result = vlaprof("run", write_policy(load=load + "open('loaded', 'w')"), *THREE_LAUNCHES)
-    assert result.code == 3 and "changed between launches" in result.text
+    assert result.code == 3 and "only the first loaded" in result.text and "first.safetensors" in result.text
+
+
+@pytest.mark.slow
+def test_a_wrapper_of_the_interpreter_runs_once_at_a_time():
+    Path("python").write_text(f'#!/bin/sh\necho >> starts\nexec {sys.executable} "$@"\n')
+    Path("python").chmod(0o755)
+    notes_the_starts = "open('seen', 'a').write(f'{os.path.getsize(\"starts\")} ')"
+    assert vlaprof("run", write_policy(load=notes_the_starts), "--python", "./python", *THREE_LAUNCHES).code == 0
+    first, second, third = map(int, Path("seen").read_text().split())
+    assert (second, third) == (first + 1, first + 2)
