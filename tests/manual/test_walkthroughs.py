@@ -64,7 +64,7 @@ def follow(command):
     if command.startswith("vlaprof optimize"):
         result = json.loads(run(command, codes=(0, CANNOT_TELL)).stdout)
         if result["settings_file"] is None:
-            Path(result["old_record_file"]).with_suffix(".settings.yaml").write_text("speedups: [channels_last]")
+            Path(result["old_record_file"]).with_suffix(".settings.yaml").write_text("speedups: [malloc]")
         return ""
     if command.startswith("vlaprof ab") or "--must-keep-up" in command:
         done = run(command, codes=(0, 1, CANNOT_TELL))
