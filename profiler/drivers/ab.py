@@ -50,10 +50,10 @@ def run_pairs(
                     pair = _measure_the_next(measured, old, new, order, limit, progress)
                     measured = measured.with_another(pair)
                     pair.raise_if_cut_short()
-                    pairs_that_fit = limit.rounds_that_fit(began_s, sum(each.once_s for each in pair.launches.values()))
-                    if has_enough_pairs(old, new, measured, order.rules, pairs_that_fit):
+                    has_time = limit.allows_another_round(began_s, sum(each.once_s for each in pair.launches.values()))
+                    if has_enough_pairs(old, new, measured, order.rules, has_time):
                         break
-                    if limit.given_s and not pairs_that_fit:
+                    if limit.given_s and not has_time:
                         time_up = {OLD: limit.time_up(), NEW: limit.time_up()}
                         break
         except OutOfTime:

@@ -1,9 +1,7 @@
 """How many launches of a `run`, and how many pairs of an `ab`, are enough."""
 
-import math
-
 from vlaprof.profiler.compare.ratio import LEAST_PAIRS
-from vlaprof.profiler.compare.verdict import Judgement, judge_figures
+from vlaprof.profiler.compare.verdict import judge_figures
 from vlaprof.profiler.drivers.pairs import NEW, OLD, Pairs
 from vlaprof.profiler.drivers.recording import Recording
 from vlaprof.profiler.measure.evidence import Measurement
@@ -20,7 +18,6 @@ DEFAULT_RUN_TIME_S = 19.0
 _LONGEST_RUN_S = 45.0
 """Without a time limit from the user, this bounds a launch that is worth going past the default time for."""
 LONGEST_AB_S = 180.0
-_PAIRS_THAT_SHOW_THE_NOISE = 5
 _USUAL_LAUNCHES = 4
 """With three, Student's factor is 4.3. A fourth launch can narrow an interval by a third or more."""
 _NARROW_SHARE = 0.05
@@ -85,8 +82,7 @@ def _is_narrow(summary: Summary, p95_ms: float) -> bool:
     return max(p95_ms - low_ms, high_ms - p95_ms) <= _NARROW_SHARE * p95_ms
 
 
-def has_enough_pairs(old: Recording, new: Recording, measured: Pairs, rules: Rules, pairs_that_fit: int) -> bool:
-    """`pairs_that_fit` is how many more there is time for."""
+def has_enough_pairs(old: Recording, new: Recording, measured: Pairs, rules: Rules, has_time_for_another: bool) -> bool:
     before = old.draft(measured.measurement(OLD))
     after = new.draft(measured.measurement(NEW))
     if before.summary.latency_p95_ms is None or after.summary.latency_p95_ms is None:
@@ -98,21 +94,4 @@ def has_enough_pairs(old: Recording, new: Recording, measured: Pairs, rules: Rul
     needs_more_requests = not spec.requests and before.summary.timed_requests < LEAST_SCORED_REQUESTS
     if pairs < LEAST_PAIRS or needs_more_requests:
         return False
-    judgement = judge_figures(before, after, rules)
-    if judgement.verdict != "cannot_tell" or not pairs_that_fit:
-        return True
-    if spec.max_time or pairs < _PAIRS_THAT_SHOW_THE_NOISE:
-        return False
-    return _is_hopeless(judgement, pairs + pairs_that_fit)
-
-
-def _is_hopeless(judgement: Judgement, most_pairs: int) -> bool:
-    """Nothing looks worse than its limit, and the pairs differ too much to pass even a policy that has not changed."""
-    if any(ratio.value > judgement.limits[key] for key, ratio in judgement.ratios.items()):
-        return False
-    for key in judgement.unsettled:
-        ratio = judgement.ratios[key]
-        _, margin_above = ratio.margins_with(most_pairs)
-        if min(ratio.value, 1) * math.exp(margin_above) > judgement.limits[key]:
-            return True
-    return False
+    return not has_time_for_another or judge_figures(before, after, rules).verdict != "cannot_tell"

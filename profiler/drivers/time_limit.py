@@ -18,7 +18,6 @@ from vlaprof.profiler.record.schema import TimeUp
 _LEAST_WRITING_S, _MOST_WRITING_S = 1.0, 3.0
 _MARGIN_OF_A_ROUND = 1.15
 """Under the user's limit, a round that overruns is lost."""
-_SHORTEST_ROUND_S = 0.001
 _STUCK_FACTOR = 20
 _LEAST_STUCK_MS = 5000
 _REQUESTS_OF_A_SHORT_RUN = 40
@@ -70,14 +69,11 @@ class TimeLimit:
         return Allowance(self.clock, self.deadline_s, launches, needs_every_launch, keeps_its_length)
 
     def allows_another_round(self, last_round_began_s: float, spared_s: float = 0.0) -> bool:
-        return self.rounds_that_fit(last_round_began_s, spared_s) > 0
-
-    def rounds_that_fit(self, last_round_began_s: float, spared_s: float = 0.0) -> int:
-        """How many more would end in time, if each is as long as the one that has just ended, less `spared_s`."""
+        """Whether a round as long as the one that has just ended would end in time, if it is spared so much."""
         round_s = self.clock.now_s() - last_round_began_s - spared_s
         if self.given_s:
             round_s *= _MARGIN_OF_A_ROUND
-        return max(0, math.floor(self.left_s() / max(round_s, _SHORTEST_ROUND_S)))
+        return round_s <= self.left_s()
 
     def shown_in(self, progress: Progress, is_open_ended: bool = True) -> Progress:
         """A run that is open-ended may go on until the deadline, though the work that it knows of ends sooner."""

@@ -49,11 +49,10 @@ def test_an_ab_goes_on_until_it_can_tell(factor, right, wrong):
     assert np.median(times_s) < 90 and max(times_s) <= 180
 
 
-def test_an_ab_gives_up_early_on_a_host_too_noisy_to_tell_unless_it_is_given_the_time():
-    # With this seed, nothing happens to look worse than its limit.
-    verdict, seconds = fake_ab(3, 1, launch_spread=0.3)
-    assert verdict == "cannot_tell" and seconds < 90
-    assert fake_ab(3, 1, launch_spread=0.3, max_time=200)[1] > 150
+@pytest.mark.parametrize(("settings", "limit_s"), [({}, 180), ({"max_time": 60}, 60)])
+def test_an_ab_that_cannot_tell_uses_its_time_and_no_more(settings, limit_s):
+    verdict, seconds = fake_ab(3, 1, launch_spread=0.3, **settings)
+    assert verdict == "cannot_tell" and 0.7 * limit_s < seconds <= limit_s
 
 
 @pytest.mark.parametrize(("requests", "verdict"), [(20, "cannot_tell"), (24, "no_regression")])
