@@ -13,8 +13,8 @@ from vlaprof.profiler.record.schema import Interval
 _TAIL = 0.025
 # The least number of independent samples whose maximum bounds p95 from above.
 LEAST_FOR_UPPER_END = math.log(_TAIL) / math.log(0.95)
-# Shared virtual machines were seen to compute 15% to 50% more slowly in some minutes than in others. In their calmest
-# runs, the gap to those minutes was up to 7 times the jitter.
+# Both are fitted to runs on shared virtual machines, which compute more slowly in some minutes than in others.
+# docs/benchmarks.md has how well they hold.
 _HOST_RANGE = math.log(1.3)
 _HOST_RANGE_IN_JITTERS = 8
 _SHARE_OF_THE_RANGE_BELOW = 0.25
