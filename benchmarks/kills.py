@@ -30,7 +30,7 @@ EVENTS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, "full disk")
 # Every process of a trial inherits this variable, which is how those left running are found.
 MARK = "VLAPROF_KILLS"
 COMMANDS = ("run", "ab", "sweep", "service")
-LATEST_EVENT_S = {"run": 2.5, "ab": 3.5, "sweep": 6, "service": 2.5}
+LATEST_EVENT_S = {"run": 5, "ab": 3.5, "sweep": 6, "service": 2.5}
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def start(command, disk):
     sweep = disk.with_name("sweep.yaml")
     sweep.write_text(json.dumps({"policy": str(POLICY), "matrix": {"steps": [1, 2]}, **FEW}))
     arguments = {
-        "run": [POLICY, *FLAGS, "--out", disk],
+        "run": [POLICY, *FLAGS, "--launches=3", "--out", disk],
         "ab": [POLICY, *FLAGS, "--launches=1", "--out", disk],
         "sweep": [sweep, "--out", disk],
         "service": ["--port=0", "--device=cpu", "--policies", POLICY.parent, "--records", disk],
@@ -132,7 +132,8 @@ def trial(command, event, after_s):
         assert eventually(lambda: not left_running(disk), 10), f"left running: {left_running(disk)}"
         assert "Traceback" not in output, output[-1500:]
         assert not list(disk.glob("*.partial")), "a partial file is left"
-        records = [vlaprof.load(path) for path in disk.parent.rglob("*.json") if "hashes" not in str(path)]
+        rescued = disk.parent.rglob("vlaprof-rescued-*/*.json")
+        records = [vlaprof.load(path) for path in (*disk.rglob("*.json"), *rescued)]
         if "Measuring" in output and must_leave_records(command, event):
             expected = 2 if command == "ab" else 1
             assert len(records) >= expected, f"a record is lost: {output[-1500:]}"
